@@ -15,7 +15,7 @@ from al_lightning.callbacks.embedding import Embedder
 from al_lightning.cli import job, recording
 from al_lightning.cli import main as command
 from benchmarks.data import ROOT
-from benchmarks.summary import markdown_table
+from benchmarks.harness import markdown_table
 
 # The innermost part that is running gets the time. A pass is named by its progress bar.
 PARTS = [

@@ -24,7 +24,7 @@ from al_lightning import ActiveDataModule, ActiveLearning, NoisyOracle, RobustLo
 from al_lightning.callbacks.rounds import Rounds
 from al_lightning.report.curves import labels_to_reach
 from benchmarks.convnets import Learner, batchbald_cnn, mnist, small_cnn
-from benchmarks.summary import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 
 RESULTS = Path(__file__).parent / "results" / "callback_labels.jsonl"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"

@@ -15,7 +15,7 @@ from al_lightning import ActiveDataModule, MaxiMinSelection
 from al_lightning.selectors import KernelMaxiMin, Pool
 from benchmarks.callback_labels import quiet_trainer
 from benchmarks.convnets import Learner, mnist, small_cnn
-from benchmarks.summary import markdown_table, mean_and_error
+from benchmarks.harness import markdown_table, mean_and_error
 
 STEPS, BATCH_SIZE, QUERY_SIZE, ROUNDS = 150, 64, 50, 4
 

@@ -19,9 +19,9 @@ from al_lightning import selectors
 from al_lightning.selectors import Pool, Selector
 from benchmarks import frozen_report
 from benchmarks.data import Splits
+from benchmarks.harness import mean_and_error
 from benchmarks.peers import Peer
 from benchmarks.pools import TASKS, Task, draw_pool
-from benchmarks.summary import mean_and_error
 
 RESULTS = Path(__file__).parent / "results" / "frozen_features.jsonl"
 SEEDS = [100, 101, 102, 103, 104]  # the default score was tuned on seeds below 100

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 from benchmarks.pools import TASKS
-from benchmarks.summary import markdown_table, mean_and_error, paired_gain
 
 PAGE = Path(__file__).parents[1] / "docs" / "selection-benchmarks.md"
 OURS = "KernelMaxiMin"

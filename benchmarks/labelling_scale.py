@@ -17,7 +17,7 @@ from al_lightning.labels.store import LabelStore
 from al_lightning.labels.tables import table_bytes
 from al_lightning.report import record
 from al_lightning.report.page import write_report
-from benchmarks.summary import markdown_table
+from benchmarks.harness import markdown_table
 
 CLASSES = [f"intent {number}" for number in range(100)]
 QUERY_SIZE, TEXT = 100, "how long is the flight to the coast, and what does it cost"

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 
 from al_lightning.selectors import KernelMaxiMin, Margin, Pool, Random, ReLUMaxiMin, Selector
 from benchmarks.data import Splits, clinc150, components
-from benchmarks.summary import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 
 POOL = 4000
 RESULTS = Path(__file__).parent / "results" / "relu_labels.jsonl"

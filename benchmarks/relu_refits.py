@@ -21,7 +21,7 @@ from al_lightning.selectors.relu_maximin import ReLUMaxiMin
 from al_lightning.selectors.relu_search import HeadSearch
 from al_lightning.selectors.relu_space import HeadSpace
 from benchmarks.data import components
-from benchmarks.summary import markdown_table
+from benchmarks.harness import markdown_table
 
 Table = Iterator[list[object]]  # the header, then the rows
 WIDTH = 256

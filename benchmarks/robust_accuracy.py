@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from al_lightning.robust import RobustLoss, noise_scores
+from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 from benchmarks.robust_tasks import NOISES, TASKS, Loss, draw, generalised_cross_entropy, train
-from benchmarks.summary import markdown_table, mean_and_error, paired_gain
 
 RESULTS = Path(__file__).parent / "results" / "robust_accuracy.csv"
 SEEDS = range(7000, 7005)  # the loss was tuned on others

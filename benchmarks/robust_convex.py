@@ -15,7 +15,7 @@ from al_lightning.robust.kernels import gaussian
 from al_lightning.robust.query_program import QueryProgram, solve_with_scs
 from al_lightning.robust.saddle import solve_with_nesterov, solve_with_tseng
 from al_lightning.selectors import Pool, RobustActive
-from benchmarks.summary import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 
 
 def blobs(size: int, seed: int, wrong: float = 0.0) -> tuple[np.ndarray, np.ndarray]:

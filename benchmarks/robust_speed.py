@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from al_lightning.robust import RobustLoss
+from benchmarks.harness import markdown_table
 from benchmarks.robust_tasks import Task, cnn, draw, mnist
-from benchmarks.summary import markdown_table
 
 STEPS, WARM_UP, REPEATS = 20, 10, 40
 

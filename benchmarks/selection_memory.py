@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.harness import markdown_table
 from benchmarks.selection_speed import Case, mixture, select
-from benchmarks.summary import markdown_table
 
 MILLION = Case(size=1_000_000)
 RUNS = [

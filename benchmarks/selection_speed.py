@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from al_lightning.selectors import KernelMaxiMin, Pool
-from benchmarks.summary import markdown_table
+from benchmarks.harness import markdown_table
 
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.harness import markdown_table
 from benchmarks.maximin_paper.boundaries import curve, thresholds
 from benchmarks.maximin_paper.clusters import clusters
 from benchmarks.maximin_paper.maps import kernel_maps, network_maps
 from benchmarks.maximin_paper.mnist import mnist
 from benchmarks.maximin_paper.simulation import SAVED
-from benchmarks.summary import markdown_table
 
 PARTS = {f.__name__: f for f in (thresholds, kernel_maps, curve, clusters, mnist, network_maps)}
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from al_lightning.interpolation.spline import Spline
 from al_lightning.selectors import ReLUMaxiMin
+from benchmarks.harness import mean_and_error
 from benchmarks.maximin_paper.drawing import Result, draw_errors, draw_picks, panels
 from benchmarks.maximin_paper.simulation import (
     SCORES,
@@ -16,7 +17,6 @@ from benchmarks.maximin_paper.simulation import (
     labels_to_no_error,
     seeded,
 )
-from benchmarks.summary import mean_and_error
 
 BANDWIDTH = 0.1
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from benchmarks.harness import mean_and_error
 from benchmarks.maximin_paper.drawing import Result, draw_errors, draw_picks, panels
 from benchmarks.maximin_paper.simulation import (
     SCORES,
@@ -13,7 +14,6 @@ from benchmarks.maximin_paper.simulation import (
     labeling_order,
     seeded,
 )
-from benchmarks.summary import mean_and_error
 
 BANDWIDTH = 0.1
 CLUSTERS = 13

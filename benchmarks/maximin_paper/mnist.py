@@ -5,6 +5,7 @@ from torch import Tensor
 
 from al_lightning.selectors import Selector
 from benchmarks.data import Splits, images
+from benchmarks.harness import mean_and_error, paired_gain
 from benchmarks.maximin_paper.drawing import Result, draw_errors, panels
 from benchmarks.maximin_paper.simulation import (
     SAVED,
@@ -13,7 +14,6 @@ from benchmarks.maximin_paper.simulation import (
     labeling_order,
     seeded,
 )
-from benchmarks.summary import mean_and_error, paired_gain
 
 BANDWIDTH = 10.0
 POOL = 1000
