@@ -3,13 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from al_lightning import _moved
+
 if TYPE_CHECKING:
     from al_lightning.callbacks import ActiveLearning, MaxiMinSelection, Round
-    from al_lightning.cli.saved_model import SavedModel
     from al_lightning.data import ActiveDataModule
     from al_lightning.labels.file_oracle import AwaitingLabels, FileOracle
     from al_lightning.labels.noisy_oracle import NoisyOracle
     from al_lightning.labels.store import LabelStoreError
+    from al_lightning.models.saved_model import SavedModel
     from al_lightning.robust import RobustLoss
 
 __all__ = [
@@ -36,8 +38,10 @@ _HOMES = {
     "NoisyOracle": "labels.noisy_oracle",
     "RobustLoss": "robust",
     "Round": "callbacks",
-    "SavedModel": "cli.saved_model",
+    "SavedModel": "models.saved_model",
 }
+
+_moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from typing_extensions import override
 
-from al_lightning.cli.networks import Standardize, network, suited_to
 from al_lightning.cli.task import Task
+from al_lightning.models.networks import Standardize, network, suited_to
 
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 

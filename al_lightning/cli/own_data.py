@@ -11,18 +11,18 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from al_lightning._checks import check_count
-from al_lightning.cli.backbone import Backbone
-from al_lightning.cli.features import cached_features
 from al_lightning.cli.fingerprints import check_and_note
 from al_lightning.cli.image_folder import list_images, list_test_images
 from al_lightning.cli.listing import Listing
 from al_lightning.cli.task import Task
 from al_lightning.cli.text_table import list_texts
+from al_lightning.features.cache import cached_features
 from al_lightning.labels.answer_files import AnswerReader
 from al_lightning.labels.classes import class_names
 from al_lightning.labels.file_oracle import FileOracle
 from al_lightning.labels.ledger import Answer, Ledger
 from al_lightning.labels.tables import read_text
+from al_lightning.models.backbone import Backbone
 
 _MAX_CLASS_BYTES = 10_000_000
 

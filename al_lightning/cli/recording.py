@@ -14,11 +14,11 @@ from al_lightning._files import write_whole
 from al_lightning.callbacks import ActiveLearning, Round, ranks
 from al_lightning.callbacks.rounds import Rounds
 from al_lightning.cli.classifier import Classifier
-from al_lightning.cli.saved_model import save_model
 from al_lightning.cli.task import Task
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.display import thumbnail
 from al_lightning.labels.tables import table_bytes
+from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
 from al_lightning.report.curves import draw, grouped
 from al_lightning.selectors import Selector
@@ -70,7 +70,14 @@ class RecordedLearning(ActiveLearning):
 
     def _write_round(self, rounds: Rounds) -> None:
         data, model = rounds.data, cast(Classifier, rounds.trainer.lightning_module)
-        save_model(self._folder / "model.pt", model.name, model.network, self.task)
+        save_model(
+            self._folder / "model.pt",
+            model.name,
+            model.network,
+            classes=self.task.classes,
+            shape=self.task.inputs.shape[1:],
+            backbone=self.task.backbone,
+        )
         for entry in rounds.history:  # those of earlier runs too, whose labels may be corrected
             if entry.round not in self._shown:
                 record.write_examples(self._folder, entry.round, *self._examples(data, entry))

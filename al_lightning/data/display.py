@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import Subset
 
 from al_lightning.data.examples import TargetKey, inputs
-from al_lightning.data.images import open_image
+from al_lightning.features.images import open_image
 from al_lightning.labels.file_oracle import Display
 
 THUMBNAIL = (96, 96)

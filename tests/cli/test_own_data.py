@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from al_lightning import SavedModel
-from al_lightning.cli.backbone import Backbone
+from al_lightning.models.backbone import Backbone
 from tests import spreadsheets, stand_ins
 from tests.cli.command import call, launch
 from tests.spreadsheets import fill, read

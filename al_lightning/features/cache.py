@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from al_lightning.cli.backbone import BATCH_SIZE, Backbone
+from al_lightning.models.backbone import BATCH_SIZE, Backbone
 
 _VERSION = 1  # part of every key: raise it when the features of an example change
 

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
-from al_lightning.cli.backbone import Backbone
-from al_lightning.cli.networks import network
-from al_lightning.cli.task import Task
+from al_lightning.models.backbone import Backbone
+from al_lightning.models.networks import network
 
 FORMAT_VERSION = 1
 
@@ -49,14 +48,22 @@ class SavedModel:
         return [self.classes[row] for row in self.probabilities(examples).argmax(dim=1).tolist()]
 
 
-def save_model(path: Path, name: str, trained: nn.Module, task: Task) -> None:
+def save_model(
+    path: Path,
+    name: str,
+    trained: nn.Module,
+    *,
+    classes: list[str],
+    shape: Sequence[int],
+    backbone: dict[str, Any] | None,
+) -> None:
     saved = {
         "version": FORMAT_VERSION,
-        "classes": task.classes,
+        "classes": classes,
         "network": name,
-        "shape": list(task.inputs.shape[1:]),
+        "shape": list(shape),
         "weights": {key: value.cpu() for key, value in trained.state_dict().items()},
-        "backbone": task.backbone,
+        "backbone": backbone,
     }
     torch.save(saved, content := io.BytesIO())
     write_whole(path, content.getvalue())

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from al_lightning.data.images import open_image
+from al_lightning.features.images import open_image
 
 BATCH_SIZE = 32
 _DECODED_SIDE = 512

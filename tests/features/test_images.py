@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from al_lightning.data import images
-from al_lightning.data.images import open_image
+from al_lightning.features import images
+from al_lightning.features.images import open_image
 
 
 def test_a_photo_is_turned_upright():

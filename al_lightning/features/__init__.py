@@ -1,0 +1,1 @@
+"""From examples to features: finding the head, the pass over the pool, and the cache."""
