@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from al_lightning.interpolation import relu
 from al_lightning.selectors import Pool
-from al_lightning.selectors.relu_maximin import ReLUMaxiMin
-from al_lightning.selectors.relu_search import HeadSearch
-from al_lightning.selectors.relu_space import HeadSpace
+from al_lightning.selectors.maximin.relu import ReLUMaxiMin
+from al_lightning.selectors.maximin.relu_search import HeadSearch
+from al_lightning.selectors.maximin.relu_space import HeadSpace
 from benchmarks.data import components
 from benchmarks.harness import markdown_table
 

@@ -6,7 +6,7 @@ import torch
 
 from al_lightning.callbacks.embedding import Embedding
 from al_lightning.selectors import Pool, Selector
-from al_lightning.selectors.base import BaseSelector
+from al_lightning.selectors.base import scored_picks
 
 Pick = tuple[int, float | None, int | None, float | None]  # index, score, guess, confidence
 
@@ -31,11 +31,7 @@ def pick(
         logits=embedding.logits,
     )
     generator = torch.Generator().manual_seed(seed)
-    if isinstance(selector, BaseSelector) and type(selector).select is BaseSelector.select:
-        chosen, scores = (part.tolist() for part in selector._scored_picks(pool, count, generator))
-    else:
-        chosen = torch.as_tensor(selector.select(pool, count, generator=generator)).tolist()
-        scores = [math.nan] * count
+    chosen, scores = (part.tolist() for part in scored_picks(selector, pool, count, generator))
     is_open = [
         type(row) is int and 0 <= row < len(indices) and indices[row] not in labels
         for row in chosen

@@ -1,15 +1,25 @@
 """The minimum-norm interpolant of a Laplace kernel (Karzand and Nowak, section 4)."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from al_lightning.interpolation.codes import class_codes
 from al_lightning.interpolation.distances import BLOCK, distances
 
 _SOLVE_BLOCK = 128
+
+
+def class_codes(num_classes: int, *, like: Tensor) -> Tensor:
+    """Return ``[M, M]`` unit vectors at equal angles, with the dtype and device of ``like``.
+
+    Row ℓ is e_ℓ = √(M / (M − 1)) · (onehot(ℓ) − 1/M). Two classes get opposite vectors, so every
+    formula reduces to the paper's with labels ±1.
+    """
+    onehot = torch.eye(num_classes, dtype=like.dtype, device=like.device)
+    return (onehot - 1 / num_classes) * math.sqrt(num_classes / (num_classes - 1))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from al_lightning.interpolation.distances import BLOCK, distances
 from al_lightning.robust.query_program import Point, QueryProgram, solve_with_scs
 from al_lightning.robust.saddle import solve_with_nesterov, solve_with_tseng
 from al_lightning.robust.solvers import Array, SolverError
-from al_lightning.selectors.base import BaseSelector, Picks, shuffled
-from al_lightning.selectors.density import first_dense
+from al_lightning.selectors.base import BaseSelector, Picks, shuffled, unscored
 from al_lightning.selectors.pool import Pool
 
 MAX_COUNT = 500
@@ -23,6 +22,9 @@ SHORTLIST = 10  # candidates per pick
 PICKS = 10
 CANDIDATES = 40
 LABELED_PER_CLASS = 10
+# The density filter:
+NEIGHBORS = 5
+_SAMPLE = 512  # rows whose radii are measured at a time, and that give the median
 
 _FIRST_ORDER = {"tseng": solve_with_tseng, "nesterov": solve_with_nesterov}
 
@@ -63,17 +65,17 @@ class RobustActive(BaseSelector):
         self._solved: dict[tuple[int, int], _Solved] = {}
 
     @override
+    def check_limits(self, *, labels: int, query_size: int, pool_size: int) -> None:
+        _check_batch(min(query_size, labels), pool_size)
+
+    @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
-        if MAX_COUNT < count < len(pool.unlabeled):
-            raise ValueError(
-                f"RobustActive picks at most {MAX_COUNT} examples at a time, got {count:,}. "
-                "Ask for fewer, or use `KernelMaxiMin`, which scales to large batches."
-            )
+        _check_batch(count, len(pool.unlabeled))
         rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
         if count == len(rows):
-            return _unscored(pool, rows)
+            return unscored(pool, rows)
         if len(pool.labels.unique()) < 2:
-            return _unscored(pool, self._shortlist(pool, rows, count, generator)[:count])
+            return unscored(pool, self._shortlist(pool, rows, count, generator)[:count])
 
         gaps, pairs = _closest_classes(pool)
         shortlist = self._shortlist(pool, rows[gaps[rows].argsort(stable=True)], count, generator)
@@ -105,7 +107,7 @@ class RobustActive(BaseSelector):
         centre = pool.features[candidates].to(pool.dtype).mean(dim=0, keepdim=True)
         negative, positive = (_nearest_labeled(pool, label, centre) for label in pair)
         if len(negative) == 0 or len(positive) == 0 or len(candidates) == batch:
-            return _unscored(pool, candidates[:batch])
+            return unscored(pool, candidates[:batch])
         gram = _gram(pool.features[torch.cat([negative, positive, candidates])])
         program = QueryProgram(gram, np.repeat([-1.0, 1.0], [len(negative), len(positive)]), batch)
         roles = {"-": negative, "+": positive, "candidate": candidates, "copy": candidates}
@@ -119,7 +121,7 @@ class RobustActive(BaseSelector):
                 RuntimeWarning,
                 stacklevel=2,
             )
-            return _unscored(pool, candidates[:batch])
+            return unscored(pool, candidates[:batch])
         queries = torch.from_numpy(program.queries(point)).to(centre)
         best = queries.argsort(descending=True, stable=True)[:batch]
         return Picks(candidates[best], queries[best])
@@ -141,8 +143,45 @@ class RobustActive(BaseSelector):
         return point
 
 
-def _unscored(pool: Pool, rows: Tensor) -> Picks:
-    return Picks(rows, torch.full_like(rows, torch.nan, dtype=pool.dtype))
+def _check_batch(count: int, unlabeled: int) -> None:
+    if MAX_COUNT < count < unlabeled:
+        raise ValueError(
+            f"RobustActive picks at most {MAX_COUNT} examples at a time, got {count:,}. "
+            "Ask for fewer, or use `KernelMaxiMin`, which scales to large batches."
+        )
+
+
+def first_dense(
+    pool: Pool, ranked: Tensor, *, most: int, least: int, generator: torch.Generator | None
+) -> Tensor:
+    """Return the first ``most`` rows of ``ranked`` that are not outliers, in their order.
+
+    An outlier's fifth neighbour is over twice as far as the median row's. If fewer than ``least``
+    rows are left, the densest outliers make up the number.
+    """
+    sample = shuffled(torch.arange(len(pool), device=ranked.device), generator)[:_SAMPLE]
+    typical = _radii(pool, sample)
+    # Rows with many copies say nothing of the spacing. If all have, the limit is NaN: none is over.
+    limit = 2 * typical.where(typical > 0, torch.nan).nanmedian()
+    radii = typical[:0]
+    for rows in ranked.split(_SAMPLE):
+        radii = torch.cat([radii, _radii(pool, rows)])
+        kept = (~(radii > limit)).nonzero()[:most, 0]
+        if len(kept) == most:
+            break
+    if len(kept) < least:
+        kept = radii.argsort(stable=True)[:least].sort().values
+    return ranked[kept]
+
+
+def _radii(pool: Pool, rows: Tensor) -> Tensor:
+    """The distance from each of ``rows`` to its fifth nearest other row."""
+    points = pool.features[rows].to(pool.dtype)
+    nearest = points[:, :0]
+    for block in pool.features.split(max(1, BLOCK // max(points.shape))):
+        both = torch.cat([nearest, distances(points, block.to(pool.dtype))], dim=1)
+        nearest = both.topk(min(NEIGHBORS + 1, both.shape[1]), largest=False).values
+    return nearest[:, -1]
 
 
 def _closest_classes(pool: Pool) -> tuple[Tensor, Tensor]:

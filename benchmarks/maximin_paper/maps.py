@@ -10,7 +10,7 @@ from torch import Tensor
 from al_lightning.interpolation import relu
 from al_lightning.interpolation.kernel import KernelInterpolant, LaplaceKernel
 from al_lightning.selectors import KernelMaxiMin, Pool, ReLUMaxiMin
-from al_lightning.selectors.relu_space import HeadSpace
+from al_lightning.selectors.maximin.relu_space import HeadSpace
 from benchmarks.maximin_paper.drawing import Result, panels
 from benchmarks.maximin_paper.simulation import SCORES, seeded
 

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from al_lightning.interpolation import relu
-from al_lightning.interpolation.codes import class_codes
+from al_lightning.interpolation.kernel import class_codes
 from al_lightning.interpolation.relu_tangent import TangentKernel
 from tests.interpolation.relu_convex import dictionary_norm, pilanci_ergen_norm
 

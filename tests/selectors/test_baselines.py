@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize, one_hot
 
-from al_lightning.selectors import Badge, CoreSet, Entropy, Pool, TypiClust, UHerding, typi_clust
+from al_lightning.selectors import Badge, CoreSet, Entropy, Pool, TypiClust, UHerding, diversity
 
 BASELINES = [Badge, CoreSet, Entropy, TypiClust, UHerding]
 
@@ -77,7 +77,7 @@ def test_typi_clust_takes_the_densest_of_the_largest_unlabelled_clusters():
 
 
 def test_typi_clust_evens_out_the_labels_past_its_cap(monkeypatch):
-    monkeypatch.setattr(typi_clust, "_MOST_CLUSTERS", 2)
+    monkeypatch.setattr(diversity, "_MOST_CLUSTERS", 2)
     cluster = torch.arange(2).repeat_interleave(20)
     pool = make_pool(50 * torch.eye(2)[cluster] + noise(40, 2), 4)
     assert cluster[TypiClust().select(pool, 8, generator=seeded())].bincount().tolist() == [2, 6]

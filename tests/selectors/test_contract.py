@@ -8,7 +8,8 @@ from al_lightning.selectors import Pool, Selector
 from tests.kit import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(ReLUMaxiMin|RobustActive)")
-KINDS = [getattr(selectors, name) for name in selectors.__all__ if name not in ("Pool", "Selector")]
+NAMES = sorted(set(selectors.__all__) - {"Picks", "Pool", "Selector"})
+KINDS = [getattr(selectors, name) for name in NAMES]
 
 
 @pytest.fixture(params=KINDS, ids=lambda kind: kind.__name__)

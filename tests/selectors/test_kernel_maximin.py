@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from al_lightning.selectors import KernelMaxiMin, Pool, damped
-from al_lightning.selectors.kernel_maximin import SCORES
-from al_lightning.selectors.sample import draw
+from al_lightning.selectors import KernelMaxiMin, Pool
+from al_lightning.selectors.maximin import damped_score
+from al_lightning.selectors.maximin.kernel import SCORES
+from al_lightning.selectors.maximin.sampling import draw
 
 RIDGE, BANDWIDTH = 1e-4, 3.0
 
@@ -62,7 +63,7 @@ def test_paper_scores_and_batches_equal_refitting(score, classes, p):
     rows, labels = pool.labeled.tolist(), pool.labels.tolist()
     expected, _ = refit_scores(k, rows, labels, classes, score)
     torch.testing.assert_close(selector.scores(pool), expected, rtol=1e-6, atol=0)
-    for pick, value in zip(*selector._scored_picks(pool, 5, seeded()), strict=True):
+    for pick, value in zip(*selector.select_with_scores(pool, 5, generator=seeded()), strict=True):
         expected, easiest = refit_scores(k, rows, labels, classes, score)
         assert pick == expected.argmax()
         torch.testing.assert_close(value, expected.max(), rtol=1e-6, atol=0)
@@ -133,7 +134,7 @@ def test_only_far_labels_are_dropped_past_the_cap(monkeypatch):
     x[:30] += 100
     pool = make_pool(x, 40, logits=noise(140, 3))
     expected = plain("damped").scores(pool)
-    monkeypatch.setattr(damped, "_MOST_LABELS", 10)
+    monkeypatch.setattr(damped_score, "_MOST_LABELS", 10)
     torch.testing.assert_close(plain("damped").scores(pool), expected)
 
 

@@ -8,10 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from al_lightning import MaxiMinSelection
 from al_lightning.interpolation import relu
 from al_lightning.interpolation.relu_tangent import TangentKernel
-from al_lightning.selectors import Pool, ReLUMaxiMin, relu_search
-from al_lightning.selectors.relu_search import HeadSearch
-from al_lightning.selectors.relu_space import HeadSpace
-from al_lightning.selectors.stakes import Stakes
+from al_lightning.selectors import Pool, ReLUMaxiMin
+from al_lightning.selectors.maximin import relu_search
+from al_lightning.selectors.maximin.relu_search import HeadSearch
+from al_lightning.selectors.maximin.relu_space import HeadSpace
+from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
 from tests.kit import Run
 
 all_scores = pytest.mark.parametrize("score", ["damped", "data", "norm"])
@@ -72,7 +73,7 @@ def dense_batch(space, base, score, rows, count, measured=None):
     c = sites.covariance(sites)
     first = c.diagonal().clone()
     miss = torch.cdist(base.heads(points)[0], space.codes).amin(dim=1)
-    g, w = (each[pool.unlabeled] for each in Stakes.of(pool))
+    g, w = (each[pool.unlabeled] for each in UncertaintyWeights.of(pool))
 
     def screen(c):
         if score == "norm":
@@ -111,7 +112,7 @@ def test_a_refitted_batch_reranks_a_shortlist_three_times_its_size(head, score):
 def test_refit_scores_follow_equations_4_to_8_over_every_label(head):
     space, base = head
     rows, points = space.pool.unlabeled[:4], space.points(space.pool.unlabeled)
-    g, w = (each[space.pool.unlabeled] for each in Stakes.of(space.pool))
+    g, w = (each[space.pool.unlabeled] for each in UncertaintyWeights.of(space.pool))
     control, expected = relu.control(base), []
     for u in range(4):
         (fits,) = relu.refits(base, points[u].expand(3, -1), space.codes, stack=3)
@@ -259,7 +260,7 @@ def test_too_much_to_refit_is_logged(short_fits, monkeypatch, caplog, labeled, c
 def test_a_batch_that_outlasts_the_scores_is_filled_with_the_farthest_points(short_fits):
     # One neuron's tangent kernel has a rank of at most 11, which 20 picks use up.
     selector, pool = ReLUMaxiMin(width=1, refit=False), pool_of(*clusters(), 3)
-    rows, scores = selector._scored_picks(pool, 20, seeded())
+    rows, scores = selector.select_with_scores(pool, 20, generator=seeded())
     found = int((scores > 0).sum())
     assert 0 < found < 20
     points = HeadSpace(pool, normalize=True, generator=seeded()).points(torch.arange(60))

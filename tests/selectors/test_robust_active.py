@@ -3,7 +3,7 @@ import torch
 
 from al_lightning.robust import saddle
 from al_lightning.selectors import Pool, RobustActive, robust_active
-from al_lightning.selectors.density import first_dense
+from al_lightning.selectors.robust_active import first_dense
 
 
 def seeded(seed=0):
@@ -36,7 +36,9 @@ def test_only_the_filter_keeps_outliers_out(seed):
 
 @pytest.mark.parametrize("solver", ["scs", "tseng", "nesterov"])
 def test_each_solver_picks_distinct_unlabelled_rows_among_many_classes(solver):
-    picks = RobustActive(solver=solver)._scored_picks(pool_of(clusters(21, 3), 6, 3), 4, seeded())
+    picks = RobustActive(solver=solver).select_with_scores(
+        pool_of(clusters(21, 3), 6, 3), 4, generator=seeded()
+    )
     assert len(set(picks.rows.tolist()) - set(range(6))) == 4
     assert picks.scores.tolist() == sorted(picks.scores.tolist(), reverse=True)
     assert 0 < picks.scores[-1] <= picks.scores[0] < 1.001

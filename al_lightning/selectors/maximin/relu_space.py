@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from al_lightning.interpolation.codes import class_codes
 from al_lightning.interpolation.distances import BLOCK, distances
+from al_lightning.interpolation.kernel import class_codes
 from al_lightning.selectors.base import shuffled
 from al_lightning.selectors.pool import Pool
 

@@ -6,16 +6,15 @@ from torch.nn.functional import embedding_bag
 
 from al_lightning.interpolation.distances import distances
 from al_lightning.selectors.base import Picks
-from al_lightning.selectors.copies import NearCopies
-from al_lightning.selectors.k_means import k_means
-from al_lightning.selectors.sample import draw, stage_size
-from al_lightning.selectors.space import KernelSpace
+from al_lightning.selectors.clustering import k_means
+from al_lightning.selectors.maximin.kernel_space import KernelSpace
+from al_lightning.selectors.maximin.sampling import NearCopies, draw, stage_size
 
 _NEIGHBOURS = 8  # points averaged in one smoothing, the point itself included
 _POINTS_PER_SMOOTHING = 20  # larger clusters bear more smoothing
 
 
-class CoverSearch:
+class ColdStart:
     """Clusters the pool, and picks the example nearest to the mean of each cluster.
 
     Points are first averaged with their neighbours, again and again. That draws each into the core

@@ -10,11 +10,10 @@ from al_lightning.interpolation.distances import BLOCK
 from al_lightning.interpolation.look_ahead import Conditioning
 from al_lightning.interpolation.relu_tangent import TangentKernel, TangentSites
 from al_lightning.selectors.base import Picks, shuffled
-from al_lightning.selectors.copies import best_distinct
-from al_lightning.selectors.farthest import distance_to
-from al_lightning.selectors.relu_space import SAME_POINT, HeadSpace
-from al_lightning.selectors.sample import draw
-from al_lightning.selectors.stakes import Stakes
+from al_lightning.selectors.clustering import distance_to
+from al_lightning.selectors.maximin.relu_space import SAME_POINT, HeadSpace
+from al_lightning.selectors.maximin.sampling import best_distinct, draw
+from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
 
 MAX_BATCH = 512  # picks that take account of each other
 _REFERENCE = 4000  # unlabelled rows that stand for the pool in sums over x
@@ -34,7 +33,9 @@ class HeadSearch:
         self._space, self._base, self._score, self._generator = space, base, score, generator
         pool = space.pool
         if score == "damped":
-            self._need, w = self._own_stakes() if pool.logits is None else Stakes.of(pool)
+            self._need, w = (
+                self._own_uncertainty() if pool.logits is None else UncertaintyWeights.of(pool)
+            )
             mass = (self._need * w)[pool.unlabeled]
             self._reference, self._weights = draw(
                 pool, pool.unlabeled, mass, _REFERENCE, pool.labeled, generator
@@ -197,11 +198,11 @@ class HeadSearch:
             parts.append(torch.cat([(f @ codes.T).topk(2).values, f.square().sum(1, True)], dim=1))
         return torch.cat(parts)
 
-    def _own_stakes(self) -> Stakes:
+    def _own_uncertainty(self) -> UncertaintyWeights:
         """Without logits, g and w both come from the head's own margin."""
         first, second, _ = self._alignments().T
         g = (1 - (first - second) * (1 - 1 / self._space.pool.num_classes)).clamp(1e-6, 1)
-        return Stakes(g, g)
+        return UncertaintyWeights(g, g)
 
     def _squared_miss(self) -> Tensor:
         """Return e² = ‖f − t‖² for the nearest code t."""

@@ -9,13 +9,14 @@ from typing_extensions import override
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.interpolation import relu
-from al_lightning.selectors.base import BaseSelector, Picks, shuffled
-from al_lightning.selectors.farthest import distance_to, farthest_first
-from al_lightning.selectors.kernel_maximin import SCORES, KernelMaxiMin
+from al_lightning.selectors.base import BaseSelector, Picks, full_precision, shuffled
+from al_lightning.selectors.clustering import distance_to, farthest_first
+from al_lightning.selectors.maximin.kernel import SCORES, KernelMaxiMin
+from al_lightning.selectors.maximin.paper_scores import MAX_LABELS
+from al_lightning.selectors.maximin.relu_search import MAX_BATCH, HeadSearch
+from al_lightning.selectors.maximin.relu_space import HeadSpace
+from al_lightning.selectors.maximin.spline_search import spline_picks, spline_scores
 from al_lightning.selectors.pool import Pool
-from al_lightning.selectors.relu_search import MAX_BATCH, HeadSearch
-from al_lightning.selectors.relu_space import HeadSpace
-from al_lightning.selectors.spline_search import spline_picks, spline_scores
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +78,21 @@ class ReLUMaxiMin(BaseSelector):
         if _is_line(pool):
             return scores.index_put_((rows,), spline_scores(pool, self.score).to(scores))
         generator = _private(generator or torch.Generator().manual_seed(0))
-        with torch.no_grad(), torch.autocast(pool.features.device.type, enabled=False):
+        with full_precision(pool.features.device):
             space = self._space(pool, generator)
             if space is None:
-                return self._kernel(pool).scores(pool, generator=generator)
+                return self._kernel(pool, 0).scores(pool, generator=generator)
             refit = self._can_refit(pool, len(rows), _MAX_SCORED, "rows to score")
             search, refit = self._search(space, refit, generator)
             scores[rows] = search.refit_scores(rows) if refit else search.screen_scores(rows)
         return scores
+
+    @override
+    def check_limits(self, *, labels: int, query_size: int, pool_size: int) -> None:
+        # The first round has no labels, so the kernel picks it.
+        KernelMaxiMin(score=self.score).check_limits(
+            labels=min(labels, query_size), query_size=query_size, pool_size=pool_size
+        )
 
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
@@ -93,13 +101,15 @@ class ReLUMaxiMin(BaseSelector):
             return spline_picks(pool, self.score, count, own)
         space = self._space(pool, own)
         if space is None:
-            return self._kernel(pool)._pick(pool, count, own)
+            return self._kernel(pool, count).select_with_scores(pool, count, generator=own)
         search, refit = self._search(space, self._can_refit(pool, count, MAX_BATCH, "picks"), own)
         return _filled(search.pick(count, refit=refit), count, space, own)
 
-    def _kernel(self, pool: Pool) -> KernelMaxiMin:
+    def _kernel(self, pool: Pool, count: int) -> KernelMaxiMin:
         normalize = self.normalize and pool.features.shape[1] > 1
-        return KernelMaxiMin(score=self.score, normalize=normalize)
+        # No check at the start can foresee so many labels of one class, so they end no run.
+        is_past_limit = count <= MAX_LABELS < len(pool.labeled) + count
+        return KernelMaxiMin(score="damped" if is_past_limit else self.score, normalize=normalize)
 
     def _space(self, pool: Pool, generator: torch.Generator) -> HeadSpace | None:
         """Return ``None`` if a constant fits the labels: its weights, and every score, are 0."""

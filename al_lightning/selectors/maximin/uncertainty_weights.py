@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from al_lightning.selectors.doubt import doubt
+from al_lightning.selectors.maximin.kernel_space import KernelSpace, some_rows
 from al_lightning.selectors.pool import Pool
-from al_lightning.selectors.space import KernelSpace, some_rows
+from al_lightning.selectors.uncertainty import doubt
 
 _LEARNT_MARGIN = 5.0  # the gap between the two largest logits that stands for "learnt"
 _LEAST_DOUBT = 1e-6  # keeps every row within a sample's reach
@@ -18,14 +18,14 @@ _SURVEY = 4096  # rows that give the pool's typical margin, and its classes' sha
 _MOST_LABELS = 2048  # labels that the interpolant is fitted to when it stands in for the network
 
 
-class Stakes(NamedTuple):
+class UncertaintyWeights(NamedTuple):
     """For every row: g, and w = g · Σ over classes of p(class) / the class's share of the pool."""
 
     doubt: Tensor
     weights: Tensor
 
     @classmethod
-    def of(cls, pool: Pool, space: KernelSpace | None = None) -> "Stakes":
+    def of(cls, pool: Pool, space: KernelSpace | None = None) -> "UncertaintyWeights":
         """From the pool's logits or, if it has none, from an interpolant in ``space``."""
         rows = torch.arange(len(pool), device=pool.features.device)
         g, weights = (torch.ones_like(rows, dtype=pool.dtype) for _ in range(2))

@@ -8,13 +8,13 @@ from torch import Tensor
 from typing_extensions import override
 
 from al_lightning._checks import check_choice, check_count
-from al_lightning.selectors.base import BaseSelector, Picks, shuffled
-from al_lightning.selectors.copies import best_distinct
-from al_lightning.selectors.cover import CoverSearch
-from al_lightning.selectors.damped import DampedSearch
-from al_lightning.selectors.paper_scores import MAX_LABELS, PaperSearch
+from al_lightning.selectors.base import BaseSelector, Picks, full_precision, shuffled
+from al_lightning.selectors.maximin.cold_start import ColdStart
+from al_lightning.selectors.maximin.damped_score import DampedSearch
+from al_lightning.selectors.maximin.kernel_space import KernelSpace
+from al_lightning.selectors.maximin.paper_scores import MAX_LABELS, PaperSearch
+from al_lightning.selectors.maximin.sampling import best_distinct
 from al_lightning.selectors.pool import Pool
-from al_lightning.selectors.space import KernelSpace
 
 SCORES = ("damped", "data", "norm")
 
@@ -80,11 +80,19 @@ class KernelMaxiMin(BaseSelector):
         scores = pool.features.new_full((len(pool),), -torch.inf, dtype=pool.dtype)
         if len(pool.unlabeled):
             generator = generator or torch.Generator().manual_seed(0)
-            with torch.no_grad(), torch.autocast(pool.features.device.type, enabled=False):
+            with full_precision(pool.features.device):
                 space = self._space(pool, 0)
                 search = self._cold_start(space, generator) or self._search(space, generator)
                 scores[pool.unlabeled] = search.scores()
         return scores
+
+    @override
+    def check_limits(self, *, labels: int, query_size: int, pool_size: int) -> None:
+        if self.score != "damped" and (most := min(labels, pool_size)) > MAX_LABELS:
+            raise ValueError(
+                f"score={self.score!r} handles up to {MAX_LABELS:,} labels and picks together, "
+                f"got {most:,}. Use score='damped', which has no such limit."
+            )
 
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
@@ -105,11 +113,7 @@ class KernelMaxiMin(BaseSelector):
         return Picks(picked, torch.cat(scores))
 
     def _space(self, pool: Pool, count: int) -> KernelSpace:
-        if self.score != "damped" and len(pool.labeled) + count > MAX_LABELS:
-            raise ValueError(
-                f"score={self.score!r} handles up to {MAX_LABELS:,} labels and picks together, "
-                f"got {len(pool.labeled) + count:,}. Use score='damped', which has no such limit."
-            )
+        self.check_limits(labels=len(pool.labeled) + count, query_size=count, pool_size=len(pool))
         return KernelSpace(
             pool,
             bandwidth=self.bandwidth,
@@ -128,9 +132,9 @@ class KernelMaxiMin(BaseSelector):
 
     def _cold_start(
         self, space: KernelSpace, generator: torch.Generator | None
-    ) -> CoverSearch | None:
+    ) -> ColdStart | None:
         is_cold = self.score == "damped" and len(space.pool.labeled) == 0
-        return CoverSearch(space, self.reference_size, generator) if is_cold else None
+        return ColdStart(space, self.reference_size, generator) if is_cold else None
 
 
 def _copies(

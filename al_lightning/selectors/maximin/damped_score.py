@@ -9,11 +9,10 @@ from al_lightning.interpolation.distances import distances
 from al_lightning.interpolation.kernel import KernelInterpolant
 from al_lightning.interpolation.look_ahead import Conditioning, Sites, variance, with_ridge
 from al_lightning.selectors.base import Picks
-from al_lightning.selectors.copies import NearCopies
-from al_lightning.selectors.coverage import Coverage, gaussian_
-from al_lightning.selectors.sample import Sample, draw, stage_size
-from al_lightning.selectors.space import KernelSpace
-from al_lightning.selectors.stakes import Stakes
+from al_lightning.selectors.clustering import Coverage, gaussian_
+from al_lightning.selectors.maximin.kernel_space import KernelSpace
+from al_lightning.selectors.maximin.sampling import NearCopies, Sample, draw, stage_size
+from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
 
 _EARLY_LABELS = 5  # labels per class, up to which coverage has a say in the score
 _LEAST_COVERAGE = 1e-4  # of the mean weight: among candidates that cover nothing, C still decides
@@ -37,13 +36,14 @@ class DampedSearch:
     """score(u) = g(u) · look-ahead(u)^t · coverage(u)^(1 − t), with t = 1 once labels are many.
 
     look-ahead(u) = Σ w(x) · C(x, u)² / s(u) is how much less is left open at the unlabelled x once
-    u has a label, and coverage(u) how much nearer to a label they come. g and w are the ``Stakes``.
-    Both sums leave out u and its near-copies, and any other such group counts as one point.
+    u has a label, and coverage(u) how much nearer to a label they come. Both sums leave out u and
+    its near-copies, and any other such group counts as one point. ``UncertaintyWeights`` holds g
+    and w.
     """
 
     def __init__(self, space: KernelSpace, size: int, generator: torch.Generator | None) -> None:
         self._space, self._size, self._generator = space, size, generator
-        self._doubt, self._weights = Stakes.of(space.pool, space)
+        self._doubt, self._weights = UncertaintyWeights.of(space.pool, space)
 
     def scores(self) -> Tensor:
         """Return the score of each unlabelled row."""

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from al_lightning.interpolation.codes import class_codes
-from al_lightning.interpolation.kernel import KernelInterpolant
+from al_lightning.interpolation.kernel import KernelInterpolant, class_codes
 from al_lightning.interpolation.look_ahead import (
     Conditioning,
     Sites,
@@ -13,8 +12,8 @@ from al_lightning.interpolation.look_ahead import (
     with_ridge,
 )
 from al_lightning.selectors.base import Picks, shuffled
-from al_lightning.selectors.copies import best_distinct
-from al_lightning.selectors.space import KernelSpace
+from al_lightning.selectors.maximin.kernel_space import KernelSpace
+from al_lightning.selectors.maximin.sampling import best_distinct
 
 MAX_LABELS = 10_000  # every label enters one float64 matrix, which takes 0.8 GB at this size
 _SHORTLIST = 1024  # the fewest candidates that a batch is drawn from

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from al_lightning.interpolation.spline import Spline, gaps
 from al_lightning.selectors.base import Picks
-from al_lightning.selectors.farthest import farthest_first
+from al_lightning.selectors.clustering import farthest_first
+from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
 from al_lightning.selectors.pool import Pool
-from al_lightning.selectors.stakes import Stakes
 
 
 def spline_scores(pool: Pool, score: str) -> Tensor:
@@ -26,7 +26,9 @@ def spline_scores(pool: Pool, score: str) -> Tensor:
         if pool.logits is None:
             g = w = 1 - spline(x).abs()
         else:
-            g, w = (each[pool.unlabeled].cpu().double()[order] for each in Stakes.of(pool))
+            g, w = (
+                each[pool.unlabeled].cpu().double()[order] for each in UncertaintyWeights.of(pool)
+            )
         scores = g * shift.square() * spline.hat_mass(x, g * w)
     return scores[order.argsort()]
 

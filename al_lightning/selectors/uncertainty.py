@@ -1,0 +1,68 @@
+"""Uncertainty sampling: the examples of which the network is least sure."""
+
+import torch
+from torch import Tensor
+from typing_extensions import override
+
+from al_lightning.interpolation.distances import BLOCK
+from al_lightning.selectors.base import BaseSelector, Picks, Random, shuffled
+from al_lightning.selectors.pool import Pool
+
+_BLOCK = 2**20  # logits per step, so that no copy as large as the pool is made
+
+
+class Margin(BaseSelector):
+    """Pick the examples whose two likeliest classes are closest in probability.
+
+    This is margin sampling (Scheffer, Decomain and Wrobel, 2001). With no labels or no logits
+    there is no margin to go by, and the picks are random.
+    """
+
+    @override
+    def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
+        if pool.logits is None or len(pool.labeled) == 0:
+            return Random().select_with_scores(pool, count, generator=generator)
+        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
+        scores, best = doubt(pool.logits)[rows].topk(count)
+        return Picks(rows[best], scores)
+
+
+class Entropy(BaseSelector):
+    """Pick the examples whose predicted class distribution has the most entropy.
+
+    With no labels or no logits there is no prediction to go by, and the picks are random.
+    """
+
+    @override
+    def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
+        if pool.logits is None or len(pool.labeled) == 0:
+            return Random().select_with_scores(pool, count, generator=generator)
+        blocks = pool.logits.split(max(1, BLOCK // pool.num_classes))
+        entropies = torch.cat([_entropy(block.to(pool.dtype)) for block in blocks])
+        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
+        scores, best = entropies[rows].topk(count)
+        return Picks(rows[best], scores)
+
+
+def _entropy(logits: Tensor) -> Tensor:
+    return torch.special.entr(logits.softmax(dim=1)).sum(dim=1)
+
+
+def doubt(logits: Tensor) -> Tensor:
+    """Return g = 1 − (p₁ − p₂) per row, from the two largest softmax outputs.
+
+    >>> doubt(torch.tensor([[0.0, 0.0], [50.0, 0.0]])).round()
+    tensor([1., 0.])
+    """
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    blocks = logits.split(max(1, _BLOCK // logits.shape[1]))
+    return torch.cat([_doubt(block.to(dtype)) for block in blocks])
+
+
+def _doubt(logits: Tensor) -> Tensor:
+    # With odds o = p / p₁, g = (o₂ + Σ_{k>1} o_k) / (1 + Σ_{k>1} o_k). Unlike 1 − (p₁ − p₂), this
+    # does not round to zero for a confident network, whose examples must still be ranked.
+    top, where = logits.max(dim=1, keepdim=True)
+    odds = (logits - top).exp_().scatter_(1, where, 0.0)
+    others = odds.sum(dim=1)
+    return (odds.amax(dim=1) + others) / (1 + others)
