@@ -1,0 +1,1 @@
+"""How good the labels are, and how good the model is without a test set."""
