@@ -36,7 +36,7 @@ class CoreSet(BaseSelector):
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
         rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
-        points = _rescaled(pool, torch.cat([rows, pool.labeled]), centre=True)
+        points = _rescaled(pool, torch.cat([rows, pool.taken]), centre=True)
         points, known = points[: len(rows)], points[len(rows) :]
         norms = torch.linalg.vector_norm(points, dim=1).square()
         nearest = torch.full_like(norms, torch.inf)
@@ -63,17 +63,23 @@ class Badge(BaseSelector):
 
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
-        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
+        # Pending rows are the first centres. Shuffling breaks ties at random.
+        rows, given = (
+            torch.cat([pool.pending, shuffled(pool.unlabeled, generator)]),
+            len(pool.pending),
+        )
         points, errors = _rescaled(pool, rows, centre=False), _errors(pool, rows)
         norms = (points.norm(dim=1) * errors.norm(dim=1)).square()
         nearest = torch.full_like(norms, torch.inf)
-        picks = torch.empty_like(rows[:count])
-        for turn in range(count):
-            picks[turn] = pick = in_proportion(nearest, 1, generator)[0] if turn else norms.argmax()
+        picks = torch.arange(given + count, device=rows.device)
+        for turn in range(given + count):
+            if turn >= given:
+                picks[turn] = in_proportion(nearest, 1, generator)[0] if turn else norms.argmax()
+            pick = picks[turn]
             products = (points @ points[pick]) * (errors @ errors[pick])
             nearest = nearest.minimum((norms + norms[pick] - 2 * products).clamp_(min=0))
             nearest[pick] = -1
-        return unscored(pool, rows[picks])
+        return unscored(pool, rows[picks[given:]])
 
 
 def _errors(pool: Pool, rows: Tensor) -> Tensor:
@@ -106,8 +112,8 @@ class TypiClust(BaseSelector):
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
         rows = shuffled(pool.unlabeled, generator)[: max(_SAMPLE, 2 * count)]
-        points = _rescaled(pool, torch.cat([rows, pool.labeled]), centre=True)
-        clusters = min(len(pool.labeled) + count, _MOST_CLUSTERS)
+        points = _rescaled(pool, torch.cat([rows, pool.taken]), centre=True)
+        clusters = min(len(pool.taken) + count, _MOST_CLUSTERS)
         cluster = k_means(points, clusters, generator)
         sizes = cluster.bincount(minlength=clusters)
         labels = cluster[len(rows) :].bincount(minlength=clusters)
@@ -152,8 +158,8 @@ class UHerding(BaseSelector):
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
         space = KernelSpace(pool, bandwidth=1.0, p=2, normalize=True, ridge=0, share_of_median=1)
         radius = _smallest_gap(space, pool.labeled)
-        rows, taken, scores = pool.unlabeled, pool.labeled, []
-        while (missing := len(pool.labeled) + count - len(taken)) > 0:
+        rows, taken, scores = pool.unlabeled, pool.taken, []
+        while (missing := len(pool.taken) + count - len(taken)) > 0:
             sample = shuffled(rows, generator)[: self.reference_size]
             points = space.points(sample)
             g = torch.ones_like(points[:, 0])
@@ -167,7 +173,7 @@ class UHerding(BaseSelector):
             taken = torch.cat([taken, sample[picks]])
             rows = rows[~torch.isin(rows, sample[picks])]
             scores.append(gains)
-        return Picks(taken[len(pool.labeled) :], torch.cat(scores))
+        return Picks(taken[len(pool.taken) :], torch.cat(scores))
 
 
 def _smallest_gap(space: KernelSpace, rows: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,9 @@ class Pool:
         labels: The class number of each row in ``labeled``.
         num_classes: How many classes there are, seen or not.
         logits: ``[N, num_classes]`` from the model being trained, if there is one.
+        pending: Rows that have been asked about and not yet answered. They are never picked, and
+            selectors that spread their picks keep away from them as from earlier picks. Repeats,
+            and rows that also have a label, are dropped.
     """
 
     def __init__(
@@ -28,12 +32,15 @@ class Pool:
         labels: Tensor | Sequence[int] = (),
         num_classes: int,
         logits: Tensor | None = None,
+        pending: Tensor | Sequence[int] = (),
     ) -> None:
         self.num_classes = check_count("num_classes", num_classes, minimum=2)
         self.features = _finite_matrix("features", features)
         size, device = len(self.features), self.features.device
         self.labeled = _numbers_below("labeled", labeled, size).to(device)
         self.labels = _numbers_below("labels", labels, self.num_classes).to(device)
+        asked = _numbers_below("pending", pending, size).cpu().unique()
+        self.pending = asked[~torch.isin(asked, self.labeled.cpu())].to(device)
         self.logits = None if logits is None else _finite_matrix("logits", logits).to(device)
         if len(self.labels) != len(self.labeled):
             raise ValueError(
@@ -48,14 +55,22 @@ class Pool:
                 f"example and one column per class: {[size, self.num_classes]}."
             )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"pending": state["labeled"][:0]} | state)  # older pickles have none
+
     def __len__(self) -> int:
         return len(self.features)
 
+    @property
+    def taken(self) -> Tensor:
+        """The labelled rows, and then the pending ones."""
+        return torch.cat([self.labeled, self.pending])
+
     @cached_property
     def unlabeled(self) -> Tensor:
-        """The rows without a label, ascending."""
+        """The rows that are neither labelled nor pending, ascending."""
         is_open = torch.ones(len(self), dtype=torch.bool, device=self.features.device)
-        is_open[self.labeled] = False
+        is_open[self.taken] = False
         return is_open.nonzero().squeeze(1)
 
     @property

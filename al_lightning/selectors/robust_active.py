@@ -79,15 +79,17 @@ class RobustActive(BaseSelector):
 
         gaps, pairs = _closest_classes(pool)
         shortlist = self._shortlist(pool, rows[gaps[rows].argsort(stable=True)], count, generator)
-        groups, group_of, sizes = pairs[shortlist].unique(
-            dim=0, return_inverse=True, return_counts=True
-        )
+        # One number per pair, since Apple's GPUs have no `unique` over rows.
+        keys = pairs[shortlist, 0] * pool.num_classes + pairs[shortlist, 1]
+        _, group_of, sizes = keys.unique(return_inverse=True, return_counts=True)
         batches = []
         for group, share in enumerate(_apportion(count, sizes)):
             candidates = shortlist[group_of == group]
             for done in range(0, share, PICKS):
                 batch = min(PICKS, share - done)
-                batches.append(self._query(pool, groups[group], candidates[:CANDIDATES], batch))
+                batches.append(
+                    self._query(pool, pairs[candidates[0]], candidates[:CANDIDATES], batch)
+                )
                 candidates = candidates[~torch.isin(candidates, batches[-1].rows)]
         rows, scores = (torch.cat(part) for part in zip(*batches, strict=True))
         order = scores.nan_to_num(-1).argsort(descending=True, stable=True)
@@ -122,7 +124,7 @@ class RobustActive(BaseSelector):
                 stacklevel=2,
             )
             return unscored(pool, candidates[:batch])
-        queries = torch.from_numpy(program.queries(point)).to(centre)
+        queries = torch.from_numpy(program.queries(point)).to(centre.dtype).to(centre.device)
         best = queries.argsort(descending=True, stable=True)[:batch]
         return Picks(candidates[best], queries[best])
 
@@ -161,8 +163,8 @@ def first_dense(
     """
     sample = shuffled(torch.arange(len(pool), device=ranked.device), generator)[:_SAMPLE]
     typical = _radii(pool, sample)
-    # Rows with many copies say nothing of the spacing. If all have, the limit is NaN: none is over.
-    limit = 2 * typical.where(typical > 0, torch.nan).nanmedian()
+    spaced = typical[typical > 0]  # rows with many copies say nothing of the spacing
+    limit = 2 * float(spaced.median()) if len(spaced) else torch.inf
     radii = typical[:0]
     for rows in ranked.split(_SAMPLE):
         radii = torch.cat([radii, _radii(pool, rows)])

@@ -45,7 +45,9 @@ class Entropy(BaseSelector):
 
 
 def _entropy(logits: Tensor) -> Tensor:
-    return torch.special.entr(logits.softmax(dim=1)).sum(dim=1)
+    p = logits.softmax(dim=1)
+    # Older releases of torch have no `entr` on Apple's GPUs.
+    return (-p.xlogy(p) if p.is_mps else torch.special.entr(p)).sum(dim=1)
 
 
 def doubt(logits: Tensor) -> Tensor:

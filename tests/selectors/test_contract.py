@@ -17,7 +17,7 @@ def selector(request):
     return request.param()
 
 
-def pool_of(labeled=range(6), *, classes=3, size=40, features=None, logits=True, device="cpu"):
+def pool_of(labeled=range(6), *, classes=3, size=40, features=None, device="cpu", pending=()):
     generator = torch.Generator().manual_seed(0)
     targets = torch.arange(size) % classes
     points = 3 * torch.eye(5)[targets] + torch.randn(size, 5, generator=generator)
@@ -26,7 +26,8 @@ def pool_of(labeled=range(6), *, classes=3, size=40, features=None, logits=True,
         labeled=list(labeled),
         labels=targets[list(labeled)],
         num_classes=classes,
-        logits=points[:, :classes].clone() if logits else None,
+        logits=points[:, :classes].clone(),
+        pending=pending,
     )
 
 
@@ -35,7 +36,7 @@ def picks(selector, pool, count=5):
     assert rows.dtype == torch.long
     assert rows.device == pool.features.device
     assert len(set(rows.tolist())) == len(rows) == min(count, len(pool.unlabeled))
-    assert set(rows.tolist()) <= set(pool.unlabeled.tolist())
+    assert set(rows.tolist()) <= set(pool.unlabeled.tolist()) - set(pool.pending.tolist())
     return rows.tolist()
 
 
@@ -47,6 +48,9 @@ def picks(selector, pool, count=5):
         pytest.param({"labeled": [0, 3, 6]}, id="one class so far"),
         pytest.param({"labeled": range(37)}, id="fewer left than asked"),
         pytest.param({"labeled": range(40)}, id="none left"),
+        pytest.param({"pending": range(20, 30)}, id="pending"),
+        pytest.param({"pending": range(20, 30), "labeled": []}, id="only pending"),
+        pytest.param({"pending": range(6, 40)}, id="all the rest pending"),
         pytest.param({"features": torch.ones_like}, id="identical features"),
         pytest.param({"features": torch.zeros_like}, id="zero features"),
         pytest.param({"features": lambda x: x[:, :1]}, id="one feature"),

@@ -68,5 +68,12 @@ class ColdStart:
         neighbours = between.topk(count, largest=False).indices
         points = points - points.mean(dim=0)
         for _ in range(min(max(2, round(per_cluster / _POINTS_PER_SMOOTHING)), 10)):
-            points = self._space.scaled(embedding_bag(neighbours, points, mode="mean"))
+            points = self._space.scaled(_mean_of_rows(points, neighbours))
         return points
+
+
+def _mean_of_rows(points: Tensor, rows: Tensor) -> Tensor:
+    """Return ``points[rows].mean(dim=1)``, without the gathered copy where that is possible."""
+    if points.is_mps:  # older releases of torch have no `embedding_bag` there
+        return points[rows].mean(dim=1)
+    return embedding_bag(rows, points, mode="mean")

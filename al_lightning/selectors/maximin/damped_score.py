@@ -48,10 +48,10 @@ class DampedSearch:
     def scores(self) -> Tensor:
         """Return the score of each unlabelled row."""
         space, pool = self._space, self._space.pool
-        sample = self._draw(pool.unlabeled, pool.labeled)
+        sample = self._draw(pool.unlabeled, pool.taken)
         if len(sample.rows) == 0:
             return torch.zeros_like(pool.unlabeled, dtype=pool.dtype)
-        reference = self._reference(sample, pool.labeled)
+        reference = self._reference(sample, pool.taken)
         f, x, weights, *_, coverage = reference
 
         def score(rows: Tensor) -> Tensor:

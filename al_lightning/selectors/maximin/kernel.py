@@ -73,7 +73,7 @@ class KernelMaxiMin(BaseSelector):
         self.reference_size = check_count("reference_size", reference_size)
 
     def scores(self, pool: Pool, *, generator: torch.Generator | None = None) -> Tensor:
-        """Return ``[N]``: each row's score as the first pick of a batch, and −inf where labelled.
+        """Return ``[N]``: each row's score as the first pick of a batch, and −inf where taken.
 
         ``generator`` draws the reference points of a large pool. By default the draw is fixed.
         """
@@ -103,7 +103,7 @@ class KernelMaxiMin(BaseSelector):
             if cold_start and len(picked) == 0:
                 stage = cold_start.first_picks(missing)
             else:
-                stage = search.stage(rows, torch.cat([pool.labeled, picked]), missing)
+                stage = search.stage(rows, torch.cat([pool.taken, picked]), missing)
             if len(stage.rows) == 0:
                 stage = _copies(pool, rows, picked, missing, generator)
             picked = torch.cat([picked, stage.rows])
@@ -113,7 +113,7 @@ class KernelMaxiMin(BaseSelector):
         return Picks(picked, torch.cat(scores))
 
     def _space(self, pool: Pool, count: int) -> KernelSpace:
-        self.check_limits(labels=len(pool.labeled) + count, query_size=count, pool_size=len(pool))
+        self.check_limits(labels=len(pool.taken) + count, query_size=count, pool_size=len(pool))
         return KernelSpace(
             pool,
             bandwidth=self.bandwidth,
@@ -133,7 +133,8 @@ class KernelMaxiMin(BaseSelector):
     def _cold_start(
         self, space: KernelSpace, generator: torch.Generator | None
     ) -> ColdStart | None:
-        is_cold = self.score == "damped" and len(space.pool.labeled) == 0
+        # Pending rows are the start of a first batch, which the score itself completes.
+        is_cold = self.score == "damped" and len(space.pool.taken) == 0
         return ColdStart(space, self.reference_size, generator) if is_cold else None
 
 
@@ -143,7 +144,7 @@ def _copies(
     """Fill a batch when only copies are left, first with those that it doesn't hold yet."""
     rows = shuffled(rows, generator)
     rank = torch.zeros_like(rows, dtype=pool.dtype)
-    rank[best_distinct(pool, rows, rank, count, picked)] = 1
+    rank[best_distinct(pool, rows, rank, count, torch.cat([pool.pending, picked]))] = 1
     best = rank.argsort(descending=True, stable=True)[:count]
     return Picks(rows[best], torch.zeros_like(rank[best]))
 

@@ -27,12 +27,16 @@ class PaperSearch:
         self, space: KernelSpace, score: str, size: int, generator: torch.Generator | None
     ) -> None:
         self._space, self._score, self._size, self._generator = space, score, size, generator
-        self._labels = space.pool.labels  # then the easiest label of each pick so far
+        pool = space.pool
+        self._labels = pool.labels  # then the easiest label of each pending row and pick so far
+        if len(pool.pending):
+            values = space.fit(pool.labeled, pool.labels)(space.points(pool.pending))
+            self._labels = torch.cat([pool.labels, _easiest_label(values)[1]])
 
     def scores(self) -> Tensor:
         """Return the score of each unlabelled row."""
         pool = self._space.pool
-        f = self._space.fit(pool.labeled, pool.labels)
+        f = self._space.fit(pool.taken, self._labels)
         reference = self._reference(f, shuffled(pool.unlabeled, self._generator))
         return self._as_score(self._all_gains(f, pool.unlabeled, reference), f.squared_norm)
 

@@ -65,7 +65,7 @@ class ReLUMaxiMin(BaseSelector):
         self.refit = refit
 
     def scores(self, pool: Pool, *, generator: torch.Generator | None = None) -> Tensor:
-        """Return ``[N]``: each row's score as the first pick of a batch, and −inf where labelled.
+        """Return ``[N]``: each row's score as the first pick of a batch, and −inf where taken.
 
         ``"norm"`` gives the growth of R = ½‖weights‖², which ranks as eq. 6 does. Up to 2,048
         unlabelled rows are all refitted. Beyond that, the scores are the tangent kernel's.
@@ -76,7 +76,8 @@ class ReLUMaxiMin(BaseSelector):
         if len(rows) == 0:
             return scores
         if _is_line(pool):
-            return scores.index_put_((rows,), spline_scores(pool, self.score).to(scores))
+            exact = spline_scores(pool, self.score).to(pool.dtype)  # Apple's GPUs lack float64
+            return scores.index_put_((rows,), exact.to(scores.device))
         generator = _private(generator or torch.Generator().manual_seed(0))
         with full_precision(pool.features.device):
             space = self._space(pool, generator)
@@ -108,7 +109,7 @@ class ReLUMaxiMin(BaseSelector):
     def _kernel(self, pool: Pool, count: int) -> KernelMaxiMin:
         normalize = self.normalize and pool.features.shape[1] > 1
         # No check at the start can foresee so many labels of one class, so they end no run.
-        is_past_limit = count <= MAX_LABELS < len(pool.labeled) + count
+        is_past_limit = count <= MAX_LABELS < len(pool.taken) + count
         return KernelMaxiMin(score="damped" if is_past_limit else self.score, normalize=normalize)
 
     def _space(self, pool: Pool, generator: torch.Generator) -> HeadSpace | None:
@@ -181,6 +182,6 @@ def _filled(picks: Picks, count: int, space: HeadSpace, generator: torch.Generat
     rows = space.pool.unlabeled
     rows = shuffled(rows[~torch.isin(rows, picks.rows)], generator)
     points = space.points(rows)
-    nearest = distance_to(space.points(torch.cat([space.pool.labeled, picks.rows])), points)
+    nearest = distance_to(space.points(torch.cat([space.pool.taken, picks.rows])), points)
     rest = rows[farthest_first(points, nearest, missing)]
     return Picks(torch.cat([picks.rows, rest]), torch.nn.functional.pad(picks.scores, (0, missing)))

@@ -1,6 +1,7 @@
 """The scores of a fitted ReLU head: estimated by its tangent kernel, or measured by refits."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +25,13 @@ _PLANAR_WORK = 1024  # extra candidates to refit in one or two dimensions, times
 _SETTLED = 1e-3  # with less than this share of its variance left, a candidate scores 0
 
 
+class _Conditioned(NamedTuple):
+    """The tangent kernel given some points, and the reference points as it sees them."""
+
+    kernel: TangentKernel
+    reference: TangentSites
+
+
 class HeadSearch:
     """One round's scores. Each is a factor that depends on u alone, times a look-ahead."""
 
@@ -38,7 +46,7 @@ class HeadSearch:
             )
             mass = (self._need * w)[pool.unlabeled]
             self._reference, self._weights = draw(
-                pool, pool.unlabeled, mass, _REFERENCE, pool.labeled, generator
+                pool, pool.unlabeled, mass, _REFERENCE, pool.taken, generator
             )
         else:
             self._need = self._squared_miss()
@@ -46,10 +54,11 @@ class HeadSearch:
             self._reference = shuffled(pool.unlabeled, generator)[:size]
             self._weights = torch.ones_like(self._reference, dtype=pool.dtype)
             self._weights /= len(self._reference)
-        labeled = space.labeled[:_CONDITIONED_LABELS]
-        self._kernel = TangentKernel(base.heads, labeled, unit=score == "damped")
         self._reference_points = space.points(self._reference)
-        self._reference_sites = self._kernel.sites(self._reference_points)
+        self._taken = torch.cat([space.points(pool.pending), space.labeled])
+        self._given_labels = self._given_taken = self._conditioned(space.labeled)  # C₀
+        if len(pool.pending):
+            self._given_taken = self._conditioned(self._taken)
 
     def pick(self, count: int, *, refit: bool) -> Picks:
         """Return up to ``count`` rows: fewer when every other row scores 0."""
@@ -73,14 +82,8 @@ class HeadSearch:
 
     def screen_scores(self, rows: Tensor) -> Tensor:
         """Return s₀(u), the tangent kernel's estimate of each row's score."""
-        columns = max(_REFERENCE, _CONDITIONED_LABELS, self._width)
-        scores = []
-        for block in rows.split(max(1, BLOCK // columns)):
-            sites = self._kernel.sites(self._space.points(block))
-            others = self._cross_covariance(block, sites).square_() @ self._weights
-            variance = sites.variance()
-            scores.append(self._factor(block) * self._look_ahead(variance, variance, others))
-        return torch.cat(scores)
+        blocks = rows.split(max(1, BLOCK // max(_REFERENCE, _CONDITIONED_LABELS, self._width)))
+        return torch.cat([self._factor(b) * self._screen(b, self._given_taken) for b in blocks])
 
     def refit_scores(self, rows: Tensor) -> Tensor:
         """Return q(u), from refitting the head with each row's easiest label (eq. 4 to 8)."""
@@ -99,6 +102,9 @@ class HeadSearch:
             scores[is_new] = growth[:, 0].clamp(min=1e-9) / self._space.scale
         else:
             scores[is_new] = change if self._score == "data" else scores[is_new] * change
+        if len(self._space.pool.pending):  # they count as earlier picks do in `_greedy`
+            left, whole = (self._screen(rows, c) for c in (self._given_taken, self._given_labels))
+            scores[is_new] *= (left / whole).nan_to_num_(0.0, posinf=0.0)
         return scores
 
     @property
@@ -121,6 +127,24 @@ class HeadSearch:
             changes.append(change)
         return torch.cat(norms) - control.norm(), torch.cat(changes)
 
+    def _conditioned(self, points: Tensor) -> _Conditioned:
+        points = points[:_CONDITIONED_LABELS]
+        kernel = TangentKernel(self._base.heads, points, unit=self._score == "damped")
+        return _Conditioned(kernel, kernel.sites(self._reference_points))
+
+    def _screen(self, rows: Tensor, given: _Conditioned) -> Tensor:
+        """Return each row's look-ahead before any pick."""
+        sites = given.kernel.sites(self._space.points(rows))
+        others = self._cross_covariance(rows, sites, given).square_() @ self._weights
+        variance = sites.variance()
+        return self._look_ahead(variance, self._initial(rows, variance), others)
+
+    def _initial(self, rows: Tensor, variance: Tensor) -> Tensor:
+        """Return C₀(u, u), which is ``variance`` itself unless rows are pending."""
+        if self._given_taken is self._given_labels:
+            return variance
+        return self._given_labels.kernel.sites(self._space.points(rows)).variance()
+
     def _look_ahead(self, variance: Tensor, initial: Tensor, others: Tensor) -> Tensor:
         """The screen without its factor, from C(u, u), C₀(u, u) and Σ_{x ≠ u} w(x) C(x, u)²."""
         if self._score == "norm":
@@ -133,13 +157,13 @@ class HeadSearch:
         # The term x = u is the largest, so it is counted whether or not u was sampled.
         return others + own / len(self._space.pool.unlabeled)
 
-    def _cross_covariance(self, rows: Tensor, sites: TangentSites) -> Tensor:
-        """Return C₀(u, x) over the reference points x, with 0 where x = u."""
-        return sites.covariance(self._reference_sites).mul_(rows[:, None] != self._reference)
+    def _cross_covariance(self, rows: Tensor, sites: TangentSites, given: _Conditioned) -> Tensor:
+        """Return C(u, x) over the reference points x, with 0 where x = u."""
+        return sites.covariance(given.reference).mul_(rows[:, None] != self._reference)
 
     def _factor(self, rows: Tensor) -> Tensor:
-        """Return g(u) or e(u)², and 0 for a copy of a labelled point."""
-        is_new = distance_to(self._space.labeled, self._space.points(rows)) >= SAME_POINT
+        """Return g(u) or e(u)², and 0 for a copy of a labelled or pending point."""
+        is_new = distance_to(self._taken, self._space.points(rows)) >= SAME_POINT
         return self._need[rows] * is_new
 
     def _candidates(self, count: int) -> Tensor:
@@ -147,7 +171,7 @@ class HeadSearch:
         pool, size = self._space.pool, max(_CANDIDATES, 6 * count)
         rows = shuffled(pool.unlabeled, self._generator)  # breaks ties
         wide = size if self._score == "damped" else max(size, _SCREENED)
-        rows = rows[best_distinct(pool, rows, self._need[rows], wide, pool.labeled)]
+        rows = rows[best_distinct(pool, rows, self._need[rows], wide, pool.taken)]
         return rows if len(rows) <= size else rows[self.screen_scores(rows).topk(size).indices]
 
     def _greedy(self, rows: Tensor, count: int, measured: Tensor | None = None) -> Picks:
@@ -157,21 +181,21 @@ class HeadSearch:
         """
         if len(rows) == 0:
             return Picks(rows, self._need[rows])
-        size, w = len(rows), self._weights
-        sites = self._kernel.sites(self._space.points(rows))
-        among, across = sites.covariance(sites), self._cross_covariance(rows, sites)
+        size, w, given = len(rows), self._weights, self._given_taken
+        sites = given.kernel.sites(self._space.points(rows))
+        among, across = sites.covariance(sites), self._cross_covariance(rows, sites, given)
         own_weight = (rows[:, None] == self._reference).to(w) @ w
-        initial, sums = sites.variance(), across.square() @ w
-        among.diagonal().copy_(initial)
-        variance, factor = initial.clone(), self._factor(rows)
+        start, sums = sites.variance(), across.square() @ w
+        among.diagonal().copy_(start)
+        initial, variance, factor = self._initial(rows, start), start.clone(), self._factor(rows)
         if measured is not None:
-            factor = measured / self._look_ahead(initial, initial, sums)
+            factor = measured / self._look_ahead(start, initial, sums)
         count = min(count, size)
         conditioning = Conditioning(size + len(w), count, 0.0, like=w)
         picks, scores = rows.new_empty(count), w.new_empty(count)
         for turn in range(count):
             # The term x = u started at 0, and conditioning has moved it as it has the variance.
-            others = (sums - own_weight * (initial - variance).square()).clamp_(min=0)
+            others = (sums - own_weight * (start - variance).square()).clamp_(min=0)
             score = factor * self._look_ahead(variance, initial, others)
             score = score.where(variance > _SETTLED * initial, 0.0).nan_to_num_(0.0)
             pick = score.argmax(dim=0, keepdim=True)
@@ -179,7 +203,7 @@ class HeadSearch:
 
             # C loses v vᵀ, so each sum changes by terms that need one product with C₀.
             earlier_u, earlier_x = conditioning.terms.split([size, len(w)], dim=1)
-            own = (rows[pick] == self._reference) * initial[pick]
+            own = (rows[pick] == self._reference) * start[pick]
             column = torch.cat([among[pick][0], across[pick][0] + own])
             v_u, v_x = conditioning.add(pick, column).split([size, len(w)])
             product = across @ (w * v_x) - (earlier_x @ (w * v_x)) @ earlier_u

@@ -79,6 +79,8 @@ def _principal_axes(centred: Tensor, generator: torch.Generator) -> Tensor:
 
     ``torch.pca_lowrank`` does the same, but draws from the global generator.
     """
+    if centred.is_mps:  # Apple's GPUs lack QR and SVD
+        return _principal_axes(centred.cpu(), generator).to(centred.device)
     axes = torch.randn(centred.shape[1], 2 * MAX_DIMENSIONS, generator=generator).to(centred)
     for _ in range(3):
         axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q

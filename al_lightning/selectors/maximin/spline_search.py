@@ -30,17 +30,21 @@ def spline_scores(pool: Pool, score: str) -> Tensor:
                 each[pool.unlabeled].cpu().double()[order] for each in UncertaintyWeights.of(pool)
             )
         scores = g * shift.square() * spline.hat_mass(x, g * w)
+    if len(pool.pending):
+        left = _room(line[pool.taken.cpu()].sort().values, x)
+        scores = (scores * left / _room(spline.knots, x)).where(left * scores > 0, 0.0)
     return scores[order.argsort()]
 
 
 def spline_picks(pool: Pool, score: str, count: int, generator: torch.Generator) -> Picks:
     """Pick the two ends, then by score while one is above 0, and then the farthest points.
 
-    A pick has no label yet, so it discounts its neighbours' scores by the room that it takes.
+    A pick, like a pending row, has no label yet, so it discounts its neighbours' scores by the
+    room that it takes.
     """
     order = torch.randperm(len(pool.unlabeled), generator=generator)  # breaks ties
     line = _line(pool)
-    x, knots = line[pool.unlabeled.cpu()][order], line[pool.labeled.cpu()].sort().values
+    x, knots = line[pool.unlabeled.cpu()][order], line[pool.taken.cpu()].sort().values
     initial = spline_scores(pool, score)[order]
     worth = (initial / _room(knots, x)).where(initial > 0, 0.0) if len(knots) else initial
     picks: list[int] = []
