@@ -3,19 +3,15 @@
 Finished runs are kept in benchmarks/results, so the command resumes where it stopped.
 """
 
-import argparse
 import contextlib
 import io
-import json
-import logging
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch import seed_everything
 from matplotlib.figure import Figure
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -23,10 +19,9 @@ from torch.utils.data import TensorDataset
 from al_lightning import ActiveDataModule, ActiveLearning, NoisyOracle, RobustLoss, selectors
 from al_lightning.callbacks.rounds import Rounds
 from al_lightning.report.curves import labels_to_reach
-from benchmarks.convnets import Learner, batchbald_cnn, mnist, small_cnn
-from benchmarks.harness import markdown_table, mean_and_error, paired_gain
+from benchmarks.convnets import Learner, batchbald_cnn, mnist, quiet_trainer, small_cnn
+from benchmarks.harness import Results, arguments, markdown_table, mean_and_error, paired_gain
 
-RESULTS = Path(__file__).parent / "results" / "callback_labels.jsonl"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 OURS, ROBUST = "KernelMaxiMin", " + RobustLoss"
 
@@ -84,26 +79,6 @@ def curve(protocol: Protocol, method: str, seed: int, accelerator: str) -> list[
     return [round(record.metrics["accuracy"], 2) for record in learning.history]
 
 
-def quiet_trainer(callback: ActiveLearning | None, accelerator: str, steps: int) -> Trainer:
-    warnings.filterwarnings("ignore", module="lightning")
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    return Trainer(
-        accelerator=accelerator,
-        devices=1,
-        max_steps=steps,
-        callbacks=callback,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-
-
-def stored(path: Path, protocol: str) -> dict[tuple[str, int], list[float]]:
-    rows = map(json.loads, path.read_text().splitlines() if path.exists() else ())
-    return {(r["method"], r["seed"]): r["accuracy"] for r in rows if r["protocol"] == protocol}
-
-
 def table(protocol: Protocol, curves: dict[str, np.ndarray]) -> str:
     """``curves`` are ``[seeds, rounds]``. Leads are those of the first method."""
     first = next(iter(curves.values()))
@@ -143,27 +118,25 @@ def draw(protocol: Protocol, curves: dict[str, np.ndarray], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__, results="callback_labels", seeds=range(5))
     parser.add_argument("protocol", choices=PROTOCOLS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--methods", nargs="+", help="names from al_lightning.selectors")
-    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--accelerator", default="auto")
     parser.add_argument("--draw", action="store_true", help="rewrite the figure in docs/")
     options = parser.parse_args()
     torch.set_flush_denormal(True)  # a fitted net's gradients underflow, which slows a CPU
     name, protocol = options.protocol, PROTOCOLS[options.protocol]
-    methods = options.methods or protocol.methods
-    options.results.parent.mkdir(exist_ok=True)
-    for seed in options.seeds:
-        for method in (m for m in methods if (m, seed) not in stored(options.results, name)):
-            accuracy = curve(protocol, method, seed, options.accelerator)
-            row = {"protocol": name, "method": method, "seed": seed, "accuracy": accuracy}
-            with options.results.open("a") as file:
-                print(json.dumps(row), file=file)
-            print(row, flush=True)
-    done = stored(options.results, name)
-    curves = {method: np.array([done[method, s] for s in options.seeds]) for method in methods}
+    results = Results(options.results, redo=options.redo)
+
+    def measure(protocol: str, method: str, seed: int) -> dict[str, list[float]]:
+        accuracy = curve(PROTOCOLS[protocol], method, seed, options.accelerator)
+        print(method, seed, accuracy, flush=True)
+        return {"accuracy": accuracy}
+
+    curves = {}
+    for method in options.methods or protocol.methods:
+        runs = (results.run(measure, protocol=name, method=method, seed=s) for s in options.seeds)
+        curves[method] = np.array([run["accuracy"] for run in runs])
     print(table(protocol, curves))
     if options.draw:
         draw(protocol, curves, FIGURES / f"mnist-{name}.png")

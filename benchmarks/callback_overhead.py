@@ -1,9 +1,7 @@
 """The callback's time against hand-written loops that train, embed and select alike."""
 
-import argparse
 import contextlib
 import io
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -13,9 +11,8 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from al_lightning import ActiveDataModule, MaxiMinSelection
 from al_lightning.selectors import KernelMaxiMin, Pool
-from benchmarks.callback_labels import quiet_trainer
-from benchmarks.convnets import Learner, mnist, small_cnn
-from benchmarks.harness import markdown_table, mean_and_error
+from benchmarks.convnets import Learner, mnist, quiet_trainer, small_cnn
+from benchmarks.harness import arguments, markdown_table, mean_and_error, timed
 
 STEPS, BATCH_SIZE, QUERY_SIZE, ROUNDS = 150, 64, 50, 4
 
@@ -56,7 +53,7 @@ def fit_with_torch_alone(model: Learner, loader: DataLoader) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("--repeats", type=int, default=16)
     torch.set_flush_denormal(True)  # or the time would depend on which labels were picked
     train, _ = mnist()
@@ -69,9 +66,7 @@ def main() -> None:
     for _ in range(1 + parser.parse_args().repeats):  # the first only warms up
         for name, way in ways.items():
             with contextlib.redirect_stdout(io.StringIO()):
-                start = time.process_time()
-                way()
-                seconds[name].append(time.process_time() - start)
+                seconds[name].append(timed(way)[1])
     rows = []
     for name, (_, *times) in seconds.items():
         ratios = np.divide(seconds["The callback"][1:], times)

@@ -1,7 +1,10 @@
-"""The networks that the benchmarks train on MNIST through the callback."""
+"""The networks that the benchmarks train through the callback, and their Trainer."""
+
+import logging
+import warnings
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
@@ -50,3 +53,18 @@ class Learner(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), self.lr, fused=True)
+
+
+def quiet_trainer(callback: Callback | None, accelerator: str, steps: int) -> Trainer:
+    warnings.filterwarnings("ignore", module="lightning")
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    return Trainer(
+        accelerator=accelerator,
+        devices=1,
+        max_steps=steps,
+        callbacks=callback,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )

@@ -2,7 +2,7 @@
 
 ``AL_LIGHTNING_DATA`` names a folder that holds ``mnist/`` (the four gzipped IDX files) and
 ``clinc150/data_full.json``. Fashion-MNIST is read from ``fashion-mnist/`` there, or from Debian's
-package ``dataset-fashion-mnist``.
+package ``dataset-fashion-mnist``. ``AL_LIGHTNING_CACHE`` names the folder that keeps features.
 """
 
 import gzip
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 ROOT = Path(os.environ.get("AL_LIGHTNING_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CACHE = Path(__file__).parent / "cache"
+CACHE = Path(os.environ.get("AL_LIGHTNING_CACHE", Path(__file__).parent / "cache"))
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESNET = "timm/resnet18.a1_in1k"
 
@@ -53,7 +53,7 @@ def components(name: str, dimensions: int = 64) -> Splits:
         axes = torch.linalg.eigh(train.T.cov()).eigenvectors.flip(1)[:, :dimensions]
         return data._replace(train_x=(train - mean) @ axes, test_x=(test - mean) @ axes)
 
-    return _cached(f"{name}-pca{dimensions}", compute)
+    return cached(f"{name}-pca{dimensions}", compute)
 
 
 def clinc150() -> Splits:
@@ -79,7 +79,7 @@ def clinc150() -> Splits:
             parts.append(torch.tensor([intents.index(intent) for _, intent in data[split]]))
         return Splits(*parts)
 
-    return _cached("clinc150-minilm", compute)
+    return cached("clinc150-minilm", compute)
 
 
 def fashion_resnet(train: int = 6_000, test: int = 3_000, side: int = 96) -> Splits:
@@ -103,13 +103,14 @@ def fashion_resnet(train: int = 6_000, test: int = 3_000, side: int = 96) -> Spl
         )
         return Splits(train_x, data.train_y[:train], test_x, data.test_y[:test])
 
-    return _cached(f"fashion-mnist-resnet18-{train}-{test}-{side}", compute)
+    return cached(f"fashion-mnist-resnet18-{train}-{test}-{side}", compute)
 
 
-def _cached(name: str, compute: Callable[[], Splits]) -> Splits:
+def cached(name: str, compute: Callable[[], Splits]) -> Splits:
+    """Compute the splits once, and keep them in ``CACHE``."""
     path = CACHE / f"{name}.pt"
     if not path.exists():
-        CACHE.mkdir(exist_ok=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}")
         torch.save(tuple(compute()), partial)
         partial.replace(path)

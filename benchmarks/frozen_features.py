@@ -4,26 +4,21 @@ Every finished run is stored, so the command resumes where it stopped. Once the 
 holds every run, the tables and curves of docs/selection-benchmarks.md are rewritten from it.
 """
 
-import argparse
 import itertools
-import json
 import statistics
 import warnings
-from pathlib import Path
 
 import torch
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
 from al_lightning import selectors
 from al_lightning.selectors import Pool, Selector
 from benchmarks import frozen_report
 from benchmarks.data import Splits
-from benchmarks.harness import mean_and_error
+from benchmarks.harness import Results, arguments, mean_and_error, one_thread
 from benchmarks.peers import Peer
 from benchmarks.pools import TASKS, Task, draw_pool
 
-RESULTS = Path(__file__).parent / "results" / "frozen_features.jsonl"
 SEEDS = [100, 101, 102, 103, 104]  # the default score was tuned on seeds below 100
 COMPARED: dict[str, Selector] = {
     frozen_report.OURS: selectors.KernelMaxiMin(),
@@ -58,44 +53,36 @@ def curve(task: Task, data: Splits, selector: Selector, seed: int, device: str) 
     return accuracies
 
 
-def stored(path: Path) -> dict[tuple[str, str, int], list[float]]:
-    """Read the finished runs. A later line replaces an earlier one."""
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return {(task, name, seed): run for task, name, seed, run in map(json.loads, lines)}
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--selectors", nargs="+", choices=SELECTORS, default=list(SELECTORS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
-    parser.add_argument("--redo", action="store_true", help="replace these runs if they are stored")
+    parser = arguments(
+        __doc__, results="frozen_features", seeds=SEEDS, tasks=TASKS, selectors=SELECTORS
+    )
     parser.add_argument("--device", default="cpu", help="where our selectors run")
-    parser.add_argument("--results", type=Path, default=RESULTS, help="where runs are stored")
     args = parser.parse_args()
-    if args.device != "cpu" and args.results == RESULTS:
+    is_default_file = args.results == parser.get_default("results")
+    if args.device != "cpu" and is_default_file:
         parser.error("the default results file holds runs on a CPU: name another with --results")
     warnings.filterwarnings("ignore", "The number of unique classes")
-    torch.set_num_threads(1)
-    threadpool_limits(1)
+    one_thread()
 
-    runs = stored(args.results)
+    def measure(task: str, selector: str, seed: int) -> dict[str, list[float]]:
+        data = draw_pool(TASKS[task], seed)
+        return {"accuracy": curve(TASKS[task], data, SELECTORS[selector], seed, args.device)}
+
+    results = Results(args.results, redo=args.redo)
     for task, name in itertools.product(args.tasks, args.selectors):
-        if not _is_reported(task, name):
-            continue
-        for seed in args.seeds:
-            if args.redo or (task, name, seed) not in runs:
-                data = draw_pool(TASKS[task], seed)
-                run = curve(TASKS[task], data, SELECTORS[name], seed, args.device)
-                runs[task, name, seed] = run
-                with args.results.open("a", encoding="utf-8") as file:
-                    file.write(json.dumps([task, name, seed, run]) + "\n")
-        means = (statistics.fmean(runs[task, name, seed]) for seed in args.seeds)
-        print(f"{task:20} {name:14} {mean_and_error(means)}", flush=True)
+        if _is_reported(task, name):
+            runs = (results.run(measure, task=task, selector=name, seed=s) for s in args.seeds)
+            means = (statistics.fmean(run["accuracy"]) for run in runs)
+            print(f"{task:20} {name:14} {mean_and_error(means)}", flush=True)
 
-    needed = [pair for pair in itertools.product(TASKS, SELECTORS) if _is_reported(*pair)]
-    if args.results == RESULTS and all((*pair, s) in runs for pair in needed for s in SEEDS):
-        curves = {pair: [runs[(*pair, seed)] for seed in SEEDS] for pair in needed}
+    needed = {
+        (task, name): [results.stored(task=task, selector=name, seed=seed) for seed in SEEDS]
+        for task, name in itertools.product(TASKS, SELECTORS)
+        if _is_reported(task, name)
+    }
+    if is_default_file and all(map(all, needed.values())):
+        curves = {pair: [run["accuracy"] for run in runs] for pair, runs in needed.items()}
         frozen_report.write(curves, [name for name in COMPARED if name != frozen_report.OURS])
         print(f"Wrote {frozen_report.PAGE}")
 

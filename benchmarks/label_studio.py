@@ -4,24 +4,29 @@ python -m venv .venv-studio && .venv-studio/bin/pip install label-studio
 python -m benchmarks.label_studio .venv-studio/bin/label-studio
 """
 
-import argparse
 import json
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import tempfile
 import time
 import urllib.request
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
+from torch import nn
+from torch.utils.data import TensorDataset
 
-from al_lightning.labels.file_oracle import Display, FileOracle
-from al_lightning.labels.ledger import Ledger, Question
+from al_lightning import ActiveDataModule, FileOracle, MaxiMinSelection
+from benchmarks.convnets import Learner, quiet_trainer
+from benchmarks.harness import arguments
 
 CLASSES = ["cat", "=1+1", '<script>, "x" & y', "$5 bill", "007"]
 # Each id's annotations, where None cancels, and the answer that they must give.
@@ -78,30 +83,46 @@ def server(program: Path) -> Iterator[Call]:
             process.terminate()
 
 
-def shown(kind: str, id_: str) -> Display:
-    if kind == "text":
-        return Display(text=f"=<b>{id_}</b>,\nsecond line")
+def photo(id_: str) -> Path:
     path = Path("my photos", f"{id_}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.effect_noise((8, 8), 50).save(path)
-    return Display(file=str(path))
+    if not path.exists():
+        Image.effect_noise((8, 8), 50).save(path)
+    return path
+
+
+def fit(kind: str, folder: str) -> dict[str, int | None]:
+    """Train on one label per class, and ask about every case. Returns the cases' answers."""
+    ids = [*CASES, *(f"start {number}" for number in range(len(CLASSES)))]
+    if kind == "text":
+        oracle = FileOracle(folder, texts=[f"=<b>{id_}</b>,\nsecond line" for id_ in ids])
+    else:
+        oracle = FileOracle(folder, files=list(map(photo, ids)))
+    train = TensorDataset(torch.eye(len(ids)), torch.zeros(len(ids)).long())
+    start = {len(CASES) + number: number for number in range(len(CLASSES))}
+    data = ActiveDataModule(train, oracle=oracle, ids=ids, classes=CLASSES, labeled=start)
+    model = Learner(nn.Sequential(nn.Linear(len(ids), len(CLASSES))), nn.CrossEntropyLoss(), 0.1)
+    selection = MaxiMinSelection(budget=len(ids), query_size=len(CASES))
+    quiet_trainer(selection, "cpu", 1).fit(model, datamodule=data)
+    answers = data.labels | dict.fromkeys(data.skipped_indices)
+    return {ids[index]: label for index, label in answers.items() if index not in start}
 
 
 def round_trip(call: Call, kind: str) -> None:
-    oracle, questions = FileOracle(kind), [Question(id_, 0, 1, 0.1, 2, 0.9) for id_ in CASES]
-    oracle._post(questions, CLASSES, lambda id_: shown(kind, id_))
+    fit(kind, kind)
     config = Path(kind, "label-studio.xml").read_text()
     project = json.loads(call("/api/projects/", {"title": kind, "label_config": config}))["id"]
     tasks = json.loads(Path(kind, "round-000.tasks.json").read_text())
+    asked = [task["data"]["al_id"] for task in tasks]
     imported = json.loads(call(f"/api/projects/{project}/import?return_task_ids=true", tasks))
     assert imported["prediction_count"] == len(CASES), imported
     if kind == "image":
         folder = Path("my photos").absolute()
         call("/api/storages/localfiles/", {"project": project, "path": str(folder)})
-        for id_, task in zip(CASES, tasks, strict=True):
+        for id_, task in zip(asked, tasks, strict=True):
             assert call(task["data"]["image"]) == (folder / f"{id_}.png").read_bytes()
-    for number, (labels, _) in zip(imported["task_ids"], CASES.values(), strict=True):
-        for label in labels:
+    for number, id_ in zip(imported["task_ids"], asked, strict=True):
+        for label in CASES[id_][0]:
             result = {"from_name": "label", "to_name": kind, "type": "choices"}
             chosen = [CLASSES[label]] if isinstance(label, int) else []
             results = [result | {"value": {"choices": [name]}} for name in chosen]
@@ -113,18 +134,20 @@ def round_trip(call: Call, kind: str) -> None:
         absent = ("open", None) if flat else ("open",)
         expected = {id_: answer for id_, (_, answer) in CASES.items() if answer not in absent}
         for every in ("false", "true"):
-            path = Path(kind, "export.csv" if export == "CSV" else "export.json")
+            folder = shutil.copytree(kind, f"{kind}-{export}-{every}")
+            path = Path(folder, "export.csv" if export == "CSV" else "export.json")
             query = f"exportType={export}&download_all_tasks={every}"
             path.write_bytes(call(f"/api/projects/{project}/export?{query}"))
-            answers, remarks = oracle._read(Ledger(questions=questions), CLASSES)
-            assert {a.id: a.label for a in answers} == expected, (answers, path.read_text())
-            assert ["'tie'" in remark for remark in remarks] == [True] + [False] * flat, remarks
-            path.unlink()
+            with warnings.catch_warnings(record=True) as warned:
+                answers = fit(kind, folder)
+            assert answers == expected, (answers, path.read_text())
+            said = "\n".join(str(warning.message) for warning in warned)
+            assert ("'tie'" in said, "export as JSON" in said) == (True, flat), said
         print(f"Read back: {kind} tasks, exported as {export}", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("program", type=Path, help="the label-studio executable")
     program = parser.parse_args().program.absolute()
     with tempfile.TemporaryDirectory() as folder, chdir(folder), server(program) as call:

@@ -3,21 +3,26 @@
 The data set's own labels are typed into each query file.
 """
 
-import argparse
 import csv
 import json
 import subprocess
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from PIL import Image
 from torchvision.datasets import FashionMNIST
 
-from al_lightning.labels.tables import table_bytes
 from benchmarks.data import ROOT, images
+from benchmarks.harness import arguments
 
 GARMENTS = [name.split("/")[0] for name in FashionMNIST.classes]
 Job = tuple[list[str], dict[str, str]]  # overrides, and the class of each id
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
 
 
 def fashion(folder: Path) -> Job:
@@ -41,8 +46,8 @@ def fashion(folder: Path) -> Job:
 def clinc(folder: Path) -> Job:
     data = json.loads((ROOT / "clinc150" / "data_full.json").read_bytes())
     rows = [(str(index), text) for index, (text, _) in enumerate(data["train"])]
-    (folder / "texts.csv").write_bytes(table_bytes(("id", "text"), rows))
-    (folder / "test.csv").write_bytes(table_bytes(("text", "label"), data["test"]))
+    write_csv(folder / "texts.csv", ("id", "text"), rows)
+    write_csv(folder / "test.csv", ("text", "label"), data["test"])
     (folder / "classes.txt").write_text("\n".join(sorted({name for _, name in data["train"]})))
     overrides = "data=csv data.path=texts.csv data.test=test.csv budget=600 query_size=150"
     return overrides.split(), {str(i): name for i, (_, name) in enumerate(data["train"])}
@@ -58,11 +63,11 @@ def walk(folder: Path, overrides: list[str], truth: dict[str, str], output: str)
             return
         query = max((folder / output / "labels").glob("round-*.csv"))
         ids = [row["id"] for row in csv.DictReader(query.read_text("utf-8-sig").splitlines(True))]
-        query.write_bytes(table_bytes(("id", "label"), [(id_, truth[id_]) for id_ in ids]))
+        write_csv(query, ("id", "label"), [(id_, truth[id_]) for id_ in ids])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("data", choices=["fashion", "clinc"])
     parser.add_argument("folder", type=Path, help="for the files, the runs and their report")
     options = parser.parse_args()

@@ -3,14 +3,10 @@
 Finished runs are kept in benchmarks/results, so the command resumes where it stopped.
 """
 
-import argparse
-import json
 import statistics
-import time
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -18,10 +14,17 @@ from sklearn.linear_model import LogisticRegression
 
 from al_lightning.selectors import KernelMaxiMin, Margin, Pool, Random, ReLUMaxiMin, Selector
 from benchmarks.data import Splits, clinc150, components
-from benchmarks.harness import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import (
+    Results,
+    arguments,
+    markdown_table,
+    mean_and_error,
+    one_thread,
+    paired_gain,
+    timed,
+)
 
 POOL = 4000
-RESULTS = Path(__file__).parent / "results" / "relu_labels.jsonl"
 
 
 class Task(NamedTuple):
@@ -64,38 +67,27 @@ def run(task: Task, selector: Selector, seed: int) -> dict[str, list[float]]:
         logits = torch.full((POOL, classes), -100.0)  # classes with no label yet
         logits[:, model.classes_] = torch.from_numpy(model.decision_function(x.numpy())).float()
         pool = Pool(x, labeled=rows, labels=y[rows], num_classes=classes, logits=logits)
-        start = time.process_time()
-        rows = torch.cat([rows, selector.select(pool, task.batch, generator=generator)])
-        seconds.append(time.process_time() - start)
+        picks, took = timed(partial(selector.select, pool, task.batch, generator=generator))
+        rows = torch.cat([rows, picks])
+        seconds.append(took)
 
 
-def stored_run(path: Path, task: str, selector: str, seed: int) -> dict:
-    """The run as ``path`` holds it. If it is not there yet, it is made and added."""
-    key = {"task": task, "selector": selector, "seed": seed}
-    for row in map(json.loads, path.read_text().splitlines() if path.exists() else []):
-        if key.items() <= row.items():
-            return row
+def measure(task: str, selector: str, seed: int) -> dict[str, list[float]]:
     figures = run(TASKS[task], SELECTORS[selector], seed)
-    row = key | {name: [round(x, 2) for x in values] for name, values in figures.items()}
-    with path.open("a") as file:
-        print(json.dumps(row), file=file)
-    return row
+    return {name: [round(x, 2) for x in values] for name, values in figures.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=["mnist", "clinc150"])
-    parser.add_argument("--selectors", nargs="+", choices=SELECTORS, default=list(SELECTORS)[:5])
-    parser.add_argument("--seeds", nargs="+", type=int)
-    parser.add_argument("--results", type=Path, default=RESULTS, help="a new file measures afresh")
+    parser = arguments(__doc__, results="relu_labels", seeds=(), tasks=TASKS, selectors=SELECTORS)
+    parser.set_defaults(tasks=["mnist", "clinc150"], selectors=list(SELECTORS)[:5])
     args = parser.parse_args()
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
+    results = Results(args.results, redo=args.redo)
+    one_thread()
     warnings.filterwarnings("ignore", "The number of unique classes")
     for task in args.tasks:
         seeds = args.seeds or TASKS[task].seeds
         runs = {
-            name: [stored_run(args.results, task, name, seed) for seed in seeds]
+            name: [results.run(measure, task=task, selector=name, seed=seed) for seed in seeds]
             for name in dict.fromkeys(["margin", "kernel", *args.selectors])
         }
         means = {name: [statistics.fmean(r["accuracy"]) for r in runs[name]] for name in runs}

@@ -3,13 +3,13 @@
 python -m benchmarks.relu_refits [fidelity] [speed] [rounds] [optimum] [--device cuda]
 """
 
-import argparse
 import logging
 import statistics
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import permutations
 
+import cvxpy as cp
 import numpy as np
 import torch
 from scipy.stats import spearmanr
@@ -21,7 +21,7 @@ from al_lightning.selectors.maximin.relu import ReLUMaxiMin
 from al_lightning.selectors.maximin.relu_search import HeadSearch
 from al_lightning.selectors.maximin.relu_space import HeadSpace
 from benchmarks.data import components
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, markdown_table, one_thread, timed
 
 Table = Iterator[list[object]]  # the header, then the rows
 WIDTH = 256
@@ -78,15 +78,7 @@ def fidelity(device: str, seeds: range = range(3), candidates: int = 32) -> Tabl
 
 
 def seconds(work: Callable[[], object], device: str) -> float:
-    if device == "cpu":
-        start = time.process_time()
-        work()
-        return time.process_time() - start
-    torch.accelerator.synchronize()
-    start = time.perf_counter()
-    work()
-    torch.accelerator.synchronize()
-    return time.perf_counter() - start
+    return timed(work, device)[1]
 
 
 def train_fresh_head(points: Tensor, targets: Tensor) -> None:
@@ -132,10 +124,28 @@ def rounds(device: str) -> Table:
         yield [f"{size:,}", f"{labels:,}", *(f"{seconds(each, device):.1f} s" for each in work)]
 
 
+def least_norm(points: np.ndarray, labels: np.ndarray) -> float:
+    """The exact least norm of a network through points in general position in the plane.
+
+    Among neurons that are active on the same points, the problem is convex (Pilanci and Ergen).
+    Every such set is cut off by a line through two points, each of which is on either side.
+    """
+    cuts = set()
+    for i, j in permutations(range(len(points)), 2):
+        dx, dy = points[j] - points[i]
+        left = {*np.flatnonzero((points - points[i]) @ [-dy, dx] > 0)} - {i, j}
+        cuts |= {frozenset(left | on_it) for on_it in (set(), {i}, {j}, {i, j})}
+    active = np.array([[row in cut for cut in cuts] for row in range(len(points))], dtype=float)
+    active = np.hstack([active, active])  # one neuron of each sign
+    weights, biases = cp.Variable((2, active.shape[1])), cp.Variable((1, active.shape[1]))
+    inputs = points @ weights + np.ones((len(points), 1)) @ biases
+    outputs = cp.multiply(active, inputs) @ np.repeat([1, -1], len(cuts)) + cp.Variable()
+    constraints = [outputs == labels, cp.multiply(2 * active - 1, inputs) >= 0]
+    return cp.Problem(cp.Minimize(cp.sum(cp.norm(weights, axis=0))), constraints).solve()
+
+
 def optimum(device: str, seeds: range = range(100, 140)) -> Table:
     """The fitted norm over the convex program's optimum, on 8 random points in the plane."""
-    from tests.interpolation.relu_convex import pilanci_ergen_norm
-
     labels, gaps = np.arange(8) % 2, []
     for seed in seeds:
         points = np.random.default_rng(seed).normal(size=(8, 2))
@@ -143,7 +153,7 @@ def optimum(device: str, seeds: range = range(100, 140)) -> Table:
         pool = Pool(features, labeled=range(8), labels=labels, num_classes=2)
         space = HeadSpace(pool, normalize=False, generator=torch.Generator().manual_seed(seed))
         norm = float(fitted(space, relu.PLANAR, seed).norm()) / space.scale
-        gaps.append(abs(norm / pilanci_ergen_norm(points, 2 * labels - 1) - 1))
+        gaps.append(abs(norm / least_norm(points, 2 * labels - 1) - 1))
     yield ["Problems", "Within 2%", "Median gap", "Largest gap"]
     within = sum(gap <= 0.02 for gap in gaps)
     yield [len(gaps), within, f"{statistics.median(gaps):.2%}", f"{max(gaps):.1%}"]
@@ -151,13 +161,13 @@ def optimum(device: str, seeds: range = range(100, 140)) -> Table:
 
 def main() -> None:
     parts = {part.__name__: part for part in (fidelity, speed, rounds, optimum)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts), default=list(parts))
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()!r}: choose from {', '.join(parts)}")
-    torch.set_num_threads(1)
+    one_thread()
     for name in options.parts:
         header, *rows = parts[name](options.device)
         print(f"{parts[name].__doc__}\n\n{markdown_table(header, rows)}\n", flush=True)

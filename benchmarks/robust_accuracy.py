@@ -1,15 +1,12 @@
 """RobustLoss under wrong labels, beside cross-entropy, generalised cross-entropy and cleanlab.
 
 Finished runs are kept in benchmarks/results, so the command resumes where it stopped. After a
-change to the loss, pass a new `--results` file.
+change to the loss, pass `--redo`.
 """
 
-import argparse
-import csv
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from pathlib import Path
 from statistics import fmean
 
 import torch
@@ -17,10 +14,9 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from al_lightning.robust import RobustLoss, noise_scores
-from benchmarks.harness import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import Results, arguments, markdown_table, mean_and_error, paired_gain
 from benchmarks.robust_tasks import NOISES, TASKS, Loss, draw, generalised_cross_entropy, train
 
-RESULTS = Path(__file__).parent / "results" / "robust_accuracy.csv"
 SEEDS = range(7000, 7005)  # the loss was tuned on others
 FOLDS = 5
 LOSSES: dict[str, Callable[[], Loss]] = {
@@ -29,7 +25,7 @@ LOSSES: dict[str, Callable[[], Loss]] = {
     "robust": RobustLoss,
     "robust-ce": partial(RobustLoss, base="ce"),
 }
-KEYS, FIGURES = ("task", "noise", "method", "seed"), ("accuracy", "recall", "auroc", "rate")
+FIGURES = ("accuracy", "recall", "auroc", "rate")
 Figures = dict[str, float]  # percentages; "recall" is that of the worst class
 Runs = dict[str, list[Figures]]  # by method, one per seed
 
@@ -65,21 +61,11 @@ def with_cleanlab(task_name: str, noise: str, seed: int) -> Figures:
     return {"auroc": 100 * roc_auc_score(wrong, -quality)}
 
 
-def measured(path: Path, task: str, noise: str, method: str, seed: int) -> Figures:
-    """Return the run's figures from the results file, adding them first if it lacks them."""
-    if not path.exists():
-        path.write_text(",".join(KEYS + FIGURES) + "\n")
-    key = [task, noise, method, str(seed)]
-    for row in csv.DictReader(path.read_text().splitlines()):
-        if [row[name] for name in KEYS] == key:
-            return {name: float(row[name]) for name in FIGURES if row[name]}
+def measure(task: str, noise: str, method: str, seed: int) -> Figures:
     if method == "cleanlab":
         figures = with_cleanlab(task, noise, seed)
     else:
         figures = with_loss(task, noise, LOSSES[method](), seed)
-    cells = [f"{figures[name]:.2f}" if name in figures else "" for name in FIGURES]
-    with path.open("a") as file:
-        print(*key, *cells, sep=",", file=file)
     return {name: round(value, 2) for name, value in figures.items()}
 
 
@@ -97,20 +83,16 @@ def columns(runs: Runs, figure: str) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--noises", nargs="+", choices=NOISES, default=list(NOISES))
-    parser.add_argument(
-        "--methods", nargs="+", choices=[*LOSSES, "cleanlab"], default=["ce", "gce", "robust"]
-    )
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--results", type=Path, default=RESULTS)
+    subsets = {"tasks": TASKS, "noises": NOISES, "methods": [*LOSSES, "cleanlab"]}
+    parser = arguments(__doc__, results="robust_accuracy", seeds=SEEDS, **subsets)
+    parser.set_defaults(methods=["ce", "gce", "robust"])
     options = parser.parse_args()
+    run = partial(Results(options.results, redo=options.redo).run, measure)
     torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are slow
     settings: dict[tuple[str, str], Runs] = {}
     for task, noise in product(options.tasks, options.noises):
         settings[task, noise] = {
-            method: [measured(options.results, task, noise, method, s) for s in options.seeds]
+            method: [run(task=task, noise=noise, method=method, seed=s) for s in options.seeds]
             for method in options.methods
             if (noise, method) != ("clean", "cleanlab")
         }

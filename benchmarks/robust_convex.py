@@ -1,11 +1,7 @@
 """The paper's convex methods on two Gaussian blobs: how well they solve, and how long they take."""
 
-import argparse
-import time
-from collections.abc import Callable
 from functools import partial
 from statistics import fmean, median
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +11,7 @@ from al_lightning.robust.kernels import gaussian
 from al_lightning.robust.query_program import QueryProgram, solve_with_scs
 from al_lightning.robust.saddle import solve_with_nesterov, solve_with_tseng
 from al_lightning.selectors import Pool, RobustActive
-from benchmarks.harness import markdown_table, mean_and_error, paired_gain
+from benchmarks.harness import arguments, markdown_table, mean_and_error, paired_gain, timed
 
 
 def blobs(size: int, seed: int, wrong: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
@@ -23,11 +19,6 @@ def blobs(size: int, seed: int, wrong: float = 0.0) -> tuple[np.ndarray, np.ndar
     y = np.resize([-1.0, 1.0], size)
     x = np.random.default_rng(seed).normal(np.outer(y, [2, 0]))
     return x, np.where(np.arange(size) < wrong * size, -y, y)
-
-
-def timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    return call(), time.process_time() - start
 
 
 def solvers() -> str:
@@ -96,9 +87,7 @@ def limits() -> str:
 
 def main() -> None:
     parts = {part.__name__: part for part in (solvers, classifier, bound, outliers, limits)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    for name in parser.parse_args().parts:
+    for name in arguments(__doc__, parts=parts).parse_args().parts:
         print(parts[name].__doc__, parts[name](), sep="\n\n", end="\n\n", flush=True)
 
 

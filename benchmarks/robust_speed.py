@@ -3,45 +3,42 @@
 python -m benchmarks.robust_speed [--device cuda]
 """
 
-import argparse
-import time
+from functools import partial
 from statistics import median
 
 import torch
 from torch import nn
 
 from al_lightning.robust import RobustLoss
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, markdown_table, timed
 from benchmarks.robust_tasks import Task, cnn, draw, mnist
 
 STEPS, WARM_UP, REPEATS = 20, 10, 40
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser = arguments(__doc__)
+    parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
     torch.set_flush_denormal(True)  # they would slow cross-entropy's steps more than ours
     x, y, _ = draw(Task(mnist, cnn, 64 * STEPS, 64, STEPS), "20%", seed=0)
     batches = list(zip(x.to(device).split(64), y.to(device).split(64), strict=True))
-    clock = time.process_time if device.type == "cpu" else time.perf_counter
 
-    def timed_steps(loss: nn.Module, network: nn.Module, optimizer: torch.optim.Adam) -> float:
-        start = clock()
+    def steps(loss: nn.Module, network: nn.Module, optimizer: torch.optim.Adam) -> None:
         for inputs, target in batches:
             optimizer.zero_grad()
             loss(network(inputs), target).backward()
             optimizer.step()
-        torch.get_device_module(device).synchronize()
-        return (clock() - start) / STEPS
 
     runs = {}
     for loss in (nn.CrossEntropyLoss(), RobustLoss(), RobustLoss(base="ce")):
         torch.manual_seed(0)
         network = cnn(10).to(device)
-        runs[repr(loss)] = loss, network, torch.optim.Adam(network.parameters())
+        runs[repr(loss)] = partial(steps, loss, network, torch.optim.Adam(network.parameters()))
     # The losses take turns, so that a busy moment of the machine slows them alike.
-    turns = [[timed_steps(*run) for run in runs.values()] for _ in range(WARM_UP + REPEATS)]
+    turns = [
+        [timed(run, device)[1] / STEPS for run in runs.values()] for _ in range(WARM_UP + REPEATS)
+    ]
     turns = turns[WARM_UP:]
     rows = [
         [

@@ -3,14 +3,7 @@
 On a CPU this reads the peak resident size, and needs Linux.
 """
 
-import argparse
-import multiprocessing
-import re
-from pathlib import Path
-
-import torch
-
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, in_fresh_process, markdown_table, one_thread, peak_bytes
 from benchmarks.selection_speed import Case, mixture, select
 
 MILLION = Case(size=1_000_000)
@@ -24,28 +17,20 @@ RUNS = [
 ]
 
 
-def resident(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s+(\d+) kB", status)[0])
-
-
 def extra_bytes(score: str, case: Case, device: str) -> int:
-    torch.set_num_threads(1)
+    one_thread()
     data = mixture(case, device)
-    before = resident("VmRSS") if device == "cpu" else torch.cuda.memory_allocated()
-    select(case, data, score)
-    return (resident("VmHWM") if device == "cpu" else torch.cuda.max_memory_allocated()) - before
+    return peak_bytes(lambda: select(case, data, score), device)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__)
     parser.add_argument("--device", default="cpu")
     device = parser.parse_args().device
     rows = []
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as workers:
-        for score, case in RUNS:
-            extra = workers.apply(extra_bytes, (score, case, device))
-            rows.append([score, f"{case.labels:,}", f"{case.picks:,}", f"{extra / 1e6:.0f}"])
+    for score, case in RUNS:
+        extra = in_fresh_process(extra_bytes, score, case, device)
+        rows.append([score, f"{case.labels:,}", f"{case.picks:,}", f"{extra / 1e6:.0f}"])
     print(markdown_table(["Score", "Labels", "Picks", "Extra MB"], rows))
 
 

@@ -1,8 +1,5 @@
 """Time `KernelMaxiMin` against scikit-activeml, and as each size grows."""
 
-import argparse
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from al_lightning.selectors import KernelMaxiMin, Pool
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, markdown_table, median_seconds, one_thread, timed
 
 _PRODUCTS = (torch.ops.aten.mm, torch.ops.aten.addmm, torch.ops.aten.addmm_)
 
@@ -58,17 +55,6 @@ def select(case: Case, data: tuple[Tensor, Tensor, Tensor], score: str = "damped
     return KernelMaxiMin(score=score).select(pool, case.picks, generator=generator)
 
 
-def seconds(job: Callable[[], object], device: str = "cpu") -> float:
-    """Processor time on a CPU, and wall time until the work is done on a GPU."""
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    wait = torch.cpu.synchronize if device == "cpu" else torch.accelerator.synchronize
-    wait()
-    start = clock()
-    job()
-    wait()
-    return clock() - start
-
-
 def peers(case: Case, data: tuple[Tensor, Tensor, Tensor]) -> dict[str, Callable[[], object]]:
     """scikit-activeml's queries, with the classifier fitted beforehand."""
     from skactiveml.classifier import SklearnClassifier
@@ -96,41 +82,37 @@ class Products(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        job, results = partial(func, *args, **kwargs or {}), []
+        job = partial(func, *args, **kwargs or {})
         if func.overloadpacket not in _PRODUCTS or len(args[-2]) == 1:
             return job()
         self.operations += 2 * args[-2].numel() * args[-1].shape[1]
-        self.seconds += seconds(lambda: results.append(job()), self.device)
-        return results[0]
+        result, seconds = timed(job, self.device)
+        self.seconds += seconds
+        return result
 
 
 def main() -> None:
-    from threadpoolctl import threadpool_limits
-
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = arguments(__doc__, cases=CASES)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-
-    def median(job: Callable[[], object]) -> float:
-        return statistics.median(seconds(job, args.device) for _ in range(args.repeats))
-
+    one_thread()
+    median = partial(median_seconds, repeats=args.repeats, device=args.device)
     data = mixture(CASES["base"], args.device)
     base = partial(select, CASES["base"], data)
     base()  # warms up
     rows = []
     for name, job in ({} if args.no_peers else peers(CASES["base"], data)).items():
-        theirs, ours = seconds(job), median(base)
+        theirs, ours = timed(job)[1], median(base)
         rows.append([name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}"])
     print(markdown_table(["Peer", "Its seconds", "Our seconds", "Ratio"], rows), end="\n\n")
 
     square = torch.randn(2048, 2048, device=args.device)
     peak = 2 * 2048**3 / median(lambda: square @ square)
     rows = []
-    for name, case in CASES.items():
+    for name in args.cases:
+        case = CASES[name]
         job = partial(select, case, mixture(case, args.device))
         took, unit = median(job), median(base)
         with Products(args.device) as products:

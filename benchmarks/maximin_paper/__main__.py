@@ -1,11 +1,8 @@
 """Draw the figures of the MaxiMin paper, and print the numbers behind them."""
 
-import argparse
 from pathlib import Path
 
-import torch
-
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, markdown_table, one_thread
 from benchmarks.maximin_paper.boundaries import curve, thresholds
 from benchmarks.maximin_paper.clusters import clusters
 from benchmarks.maximin_paper.maps import kernel_maps, network_maps
@@ -16,12 +13,12 @@ PARTS = {f.__name__: f for f in (thresholds, kernel_maps, curve, clusters, mnist
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.maximin_paper", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser = arguments(__doc__, parts=PARTS)
+    parser.prog = "python -m benchmarks.maximin_paper"
     parser.add_argument("--output", type=Path, default=Path("outputs/maximin-paper"))
     parser.add_argument("--resume", action="store_true", help="keep the MNIST runs that are saved")
     options = parser.parse_args()
-    torch.set_num_threads(1)
+    one_thread()
     options.output.mkdir(parents=True, exist_ok=True)
     if "mnist" in options.parts and not options.resume:
         for path in SAVED.glob("*.pt"):
