@@ -77,14 +77,14 @@ def test_a_batch_goes_on_as_if_it_had_not_been_cut(selector):
 
 
 @pytest.mark.parametrize("selector", KERNELS + HEADS, ids=repr)
-def test_scores_fall_beside_a_pending_row_and_name_the_first_pick(selector):
+def test_scores_fall_beside_a_pending_row_and_are_those_of_the_first_pick(selector):
     before, after = (selector.scores(groups(2, rows), generator=seeded()) for rows in ([], [2]))
     assert after[2] == -torch.inf
     beside = torch.arange(8, 60, 6)
     lead = [(each[beside] - each[beside + 1]).mean() for each in (before, after)]  # over group 3
     assert lead[1] < -2 * lead[0].abs()
-    first = selector.select(groups(2, [2]), 4, generator=seeded())[0]
-    assert float(after[first]) == pytest.approx(float(after.max()), rel=0.05)
+    rows, scores = selector.select_with_scores(groups(2, [2]), 1, generator=seeded())
+    torch.testing.assert_close(scores, after[rows], rtol=1e-3, atol=0)
 
 
 @pytest.mark.parametrize("score", SCORES)
