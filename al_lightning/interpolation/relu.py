@@ -7,6 +7,11 @@ W = ½ Σ_n (‖u_n‖² + ‖v_n‖²) subject to f(z_i) = t_i, by Adam on the 
 
 The constants assume centred inputs whose mean ‖z‖² is 1. Gradients are written out, so that many
 heads train as one stack, and under ``torch.inference_mode``.
+
+The least norm puts kinks exactly on the points, where relu's slope jumps, and Adam takes full steps
+however small the gradient. So with exact gradients the training is chaotic: a change in the last
+bit sends a kink to the other side of a point, and grows to several percent of a score. The slope
+therefore rises over a narrow ramp, and Adam's denominator has a floor that damps small gradients.
 """
 
 import math
@@ -16,6 +21,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardsigmoid
 
 # Floats that a stack of refits may hold: a CPU is fastest within its cache, a GPU when it is full.
 _CPU_FLOATS = 2**20
@@ -36,14 +42,22 @@ class Schedule(NamedTuple):
     refit_rate: float = 0.02
     momentum: float = 0.8
     starts: int = 1  # random starts, of which the one with the least norm is kept
+    ramp: float = 0.02  # the range of u·z + b over which relu's slope goes from 0 to 1
+    floor: float = 0.03  # of Adam's denominator
+    refit_in_float64: bool = False
+
+    def exact(self) -> "Schedule":
+        """Plain Adam on the exact gradient: faster and nearer the least norm, but chaotic."""
+        return self._replace(ramp=0.0, floor=0.0)
 
 
 # A soft penalty conditions the problem well, so the fit gets closer to the least norm.
 USUAL = Schedule(penalty=2.0, dual_rate=0.1, momentum=0.9, refit_rate=0.012)
-STIFF = Schedule(penalty=20.0, dual_rate=0.03)
+STIFF = Schedule(penalty=20.0, dual_rate=0.03, floor=0.3)
 # In one or two dimensions few neurons survive. It takes long steps and several starts to get past
-# the local minima, and a refit has far to go.
-PLANAR = STIFF._replace(rate=0.1, starts=4, refit_steps=400)
+# the local minima, and a refit has far to go. It must revive dead neurons, which a floor would
+# stop, so it relies on float64 instead: so little rounding has no time to grow.
+PLANAR = STIFF.exact()._replace(rate=0.1, starts=4, refit_steps=400, refit_in_float64=True)
 
 
 class Heads:
@@ -91,6 +105,11 @@ class Fit:
         heads, row = self.heads.copies(1, of=index), [index]
         return Fit(heads, self.points[row], self.targets[row], self.multipliers[row], self.schedule)
 
+    def to(self, dtype: torch.dtype) -> "Fit":
+        heads = Heads(self.heads.flat.to(dtype), **self.heads.sizes)
+        points, targets = self.points.to(dtype), self.targets.to(dtype)
+        return Fit(heads, points, targets, self.multipliers.to(dtype), self.schedule)
+
     def residuals(self) -> Tensor:
         return self.heads(self.points) - self.targets
 
@@ -124,13 +143,13 @@ def fit(
     heads.b.copy_(-(points[anchors].mT * heads.u).sum(dim=1, keepdim=True))
     points, targets = (x.expand(schedule.starts, -1, -1) for x in (points, targets))
     fits = Fit(heads, points, targets, torch.zeros_like(targets), schedule)
-    _train(fits, schedule.steps, _peak_rate(schedule, targets[0]))
+    _train(fits, schedule.steps, _peak_rate(schedule, targets[0]), soften=True)
     return fits.copy(int(fits.norm().argmin()))
 
 
 def control(base: Fit) -> Fit:
     """Refit with no new point. Differences from this, not from ``base``, cancel the drift."""
-    return _train(base.copy(), base.schedule.refit_steps, base.schedule.refit_rate)
+    return _retrain(base.copy())
 
 
 def refits(
@@ -153,7 +172,7 @@ def refits(
             extended(base.multipliers, torch.zeros_like(target)),
             base.schedule,
         )
-        yield _train(start, base.schedule.refit_steps, base.schedule.refit_rate)
+        yield _retrain(start)
 
 
 def squared_changes(heads: Heads, points: Tensor, before: Tensor) -> Tensor:
@@ -180,40 +199,55 @@ def _float_budget(device: torch.device) -> int:
 
 def _stack_size(base: Fit) -> int:
     inputs, width, outputs = base.heads.sizes.values()
-    per_point = 2 * width + inputs + 4 * outputs
+    per_point = 3 * width + inputs + 4 * outputs
     per_head = 5 * base.heads.flat.shape[1] + per_point * (base.points.shape[1] + 1)
     return max(1, _float_budget(base.points.device) // per_head)
 
 
-def _train(state: Fit, steps: int, peak_rate: float) -> Fit:
+def _retrain(start: Fit) -> Fit:
+    schedule, dtype = start.schedule, start.points.dtype
+    if schedule.refit_in_float64 and not start.points.is_mps:  # Apple's GPUs lack it
+        start = start.to(torch.float64)
+    return _train(start, schedule.refit_steps, schedule.refit_rate).to(dtype)
+
+
+def _train(state: Fit, steps: int, peak_rate: float, *, soften: bool = False) -> Fit:
     """Update the weights and multipliers in place. Adam is elementwise, so heads don't interact."""
     schedule, weights = state.schedule, state.heads.flat
     gradient = Heads(torch.empty_like(weights), **state.heads.sizes)
     mean, square, scale = (torch.zeros_like(weights) for _ in range(3))
     for step in range(steps):
-        residuals = _differentiate(state, out=gradient)
+        decay = (1 + math.cos(math.pi * step / steps)) / 2
+        # A first fit's long steps are stable only on a softer problem. It sharpens as they shorten.
+        ramp = schedule.ramp * (1 + 4 * soften * decay)
+        floor = schedule.floor * (1 + 9 * soften * decay)
+        residuals = _differentiate(state, ramp, out=gradient)
         state.multipliers.add_(residuals, alpha=schedule.dual_rate * schedule.penalty)
         warm_up = min(1.0, 10 * (step + 1) / steps)
-        rate = peak_rate * warm_up * (1 + math.cos(math.pi * step / steps)) / 2
+        rate, seen = peak_rate * warm_up * decay, 1 - 0.99 ** (step + 1)
         # Adam, with both bias corrections folded into the rate.
-        rate *= math.sqrt(1 - 0.99 ** (step + 1)) / (1 - schedule.momentum ** (step + 1))
+        rate *= math.sqrt(seen) / (1 - schedule.momentum ** (step + 1))
         mean.lerp_(gradient.flat, 1 - schedule.momentum)
         square.lerp_(gradient.flat.square_(), 0.01)
         if step % 16 == 0:
             mean.add_(_STIR)
-        weights.addcmul_(mean, torch.add(square, 1e-16, out=scale).rsqrt_(), value=-rate)
+        torch.add(square, 1e-16 + seen * floor**2, out=scale)
+        weights.addcmul_(mean, scale.rsqrt_(), value=-rate)
     return state
 
 
-def _differentiate(state: Fit, *, out: Heads) -> Tensor:
-    """Write ∇A into ``out``, and return the residuals."""
+def _differentiate(state: Fit, ramp: float, *, out: Heads) -> Tensor:
+    """Write ∇A into ``out``, with relu's slope averaged over ``ramp``. Return the residuals."""
     heads = state.heads
-    hidden = heads.hidden(state.points)
+    hidden = torch.baddbmm(heads.b, state.points, heads.u)
+    slopes = hardsigmoid(hidden * (6 / ramp), inplace=True) if ramp else None  # rises over ±3
+    hidden.relu_()
     residuals = heads.read_out(hidden).sub_(state.targets)
     pull = torch.add(state.multipliers, residuals, alpha=state.schedule.penalty)  # ∂A/∂f
     torch.add(heads.v, torch.bmm(pull.mT, hidden), out=out.v)
     torch.sum(pull, dim=1, keepdim=True, out=out.c)
-    back = torch.bmm(pull, heads.v).mul_(hidden.sign_())  # ∂A/∂(u·z + b)
+    back = torch.bmm(pull, heads.v)  # ∂A/∂(u·z + b), once it has the slopes
+    back.mul_(hidden.sign_() if slopes is None else slopes)
     torch.add(heads.u, torch.bmm(state.points.mT, back), out=out.u)
     torch.sum(back, dim=1, keepdim=True, out=out.b)
     return residuals

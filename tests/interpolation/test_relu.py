@@ -7,6 +7,7 @@ from al_lightning.interpolation import relu
 from al_lightning.interpolation.kernel import class_codes
 from al_lightning.interpolation.relu_tangent import TangentKernel
 from tests.interpolation.relu_convex import dictionary_norm, pilanci_ergen_norm
+from tests.interpolation.rounding import last_bit_changed
 
 PROBLEMS = {
     "line": ([[-1.5], [-1], [-0.5], [0], [1], [1.5]], [1, 1, -1, 1, -1, -1]),
@@ -77,15 +78,23 @@ def test_dead_neurons_stay_clear_of_subnormal_floats():
     assert (squares < torch.finfo(squares.dtype).tiny).float().mean() < 0.01
 
 
-def test_written_out_gradients_equal_autograd():
+@pytest.mark.parametrize("ramp", [0.0, 1.5])
+def test_written_out_gradients_equal_autograd(ramp):
     heads, gradient = random_heads(2, 3, 5, 4), random_heads(2, 3, 5, 4)
     points, targets, multipliers = (
         torch.randn(2, 7, 11, generator=seeded(1)).double().split([3, 4, 4], dim=2)
     )
-    relu._differentiate(relu.Fit(heads, points, targets, multipliers, relu.USUAL), out=gradient)
+    relu._differentiate(
+        relu.Fit(heads, points, targets, multipliers, relu.USUAL), ramp, out=gradient
+    )
 
     free = relu.Heads(heads.flat.clone().requires_grad_(), **heads.sizes)
-    r = torch.relu(points @ free.u + free.b) @ free.v.mT + free.c - targets
+    z = points @ free.u + free.b
+    hidden = z.relu()
+    if ramp:  # relu's values, with the slope of its mean over the ramp
+        mean = ((z + ramp / 2).relu() ** 2 - (z - ramp / 2).relu() ** 2) / (2 * ramp)
+        hidden = mean + (hidden - mean).detach()
+    r = hidden @ free.v.mT + free.c - targets
     weights = free.u.square().sum() + free.v.square().sum()
     (weights / 2 + (multipliers * r + relu.USUAL.penalty / 2 * r**2).sum()).backward()
     assert_close(gradient.flat, free.flat.grad)
@@ -109,7 +118,33 @@ def test_the_size_of_a_stack_does_not_matter(problem):
         torch.cat([fits.norm() for fits in relu.refits(*problem, stack=stack)]) for stack in (1, 4)
     )
     assert alone.max() - alone.min() > 0.1
-    assert_close(alone, together, atol=0.01, rtol=0)
+    assert_close(alone, together, atol=1e-4, rtol=0)
+
+
+def test_rounding_does_not_grow_in_a_refit(problem):
+    base, points, targets = problem
+    nudged = base.copy()
+    nudged.heads.flat.copy_(last_bit_changed(base.heads.flat))
+    first, second = (next(relu.refits(fit, points, targets)) for fit in (base, nudged))
+    assert_close(first.norm(), second.norm(), atol=1e-4, rtol=0)
+    assert_close(first.heads(points), second.heads(points), atol=1e-4, rtol=0)
+
+
+def test_rounding_in_the_steps_of_a_planar_refit_does_not_grow(monkeypatch):
+    """Another stack or processor rounds each step differently, as this one is made to."""
+    base, differentiate = planar_fit(*PROBLEMS["six"]), relu._differentiate
+    points = 0.7 * torch.randn(8, 2, generator=seeded())
+    targets = base.heads(points)[0].sign()
+
+    def rounded_otherwise(*args, out):
+        residuals = differentiate(*args, out=out)
+        out.flat.copy_(last_bit_changed(out.flat))
+        return residuals
+
+    (first,) = relu.refits(base, points, targets)
+    monkeypatch.setattr(relu, "_differentiate", rounded_otherwise)
+    (second,) = relu.refits(base, points, targets)
+    assert_close(first.norm(), second.norm(), atol=1e-4, rtol=0)
 
 
 def test_stacks_and_blocks_keep_to_the_memory_budget(problem, monkeypatch):

@@ -82,7 +82,7 @@ def test_scores_fall_beside_a_pending_row_and_are_those_of_the_first_pick(select
     assert after[2] == -torch.inf
     beside = torch.arange(8, 60, 6)
     lead = [(each[beside] - each[beside + 1]).mean() for each in (before, after)]  # over group 3
-    assert lead[1] < -2 * lead[0].abs()
+    assert lead[1] < lead[0] - 0.05 * before[beside].mean()
     rows, scores = selector.select_with_scores(groups(2, [2]), 1, generator=seeded())
     torch.testing.assert_close(scores, after[rows], rtol=1e-3, atol=0)
 

@@ -13,6 +13,7 @@ from al_lightning.selectors.maximin import relu_search
 from al_lightning.selectors.maximin.relu_search import HeadSearch
 from al_lightning.selectors.maximin.relu_space import HeadSpace
 from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
+from tests.interpolation.rounding import last_bit_changed
 from tests.kit import Run
 
 all_scores = pytest.mark.parametrize("score", ["damped", "data", "norm"])
@@ -124,6 +125,24 @@ def test_refit_scores_follow_equations_4_to_8_over_every_label(head):
         )
     for score, values in zip(["norm", "data", "damped"], torch.stack(expected).T, strict=True):
         assert_close(HeadSearch(space, base, score, seeded()).refit_scores(rows), values)
+
+
+@all_scores
+def test_a_score_does_not_depend_on_what_is_refitted_with_it(head, score):
+    search, rows = HeadSearch(*head, score, seeded()), head[0].pool.unlabeled[:7]
+    together = search.refit_scores(rows)
+    assert_close(search.refit_scores(rows.flip(0)).flip(0), together)
+    assert_close(search.refit_scores(rows[2:3]), together[2:3])
+
+
+@all_scores
+def test_scores_and_picks_do_not_depend_on_the_last_bit_of_the_features(score):
+    features, labels = clusters(24)
+    first, second = (
+        ReLUMaxiMin(score=score).select_with_scores(pool_of(x, labels), 4, generator=seeded())
+        for x in (features, last_bit_changed(features))
+    )
+    assert_close(first, second, rtol=2e-3, atol=0)
 
 
 @pytest.mark.parametrize("refit", [True, False])

@@ -145,7 +145,7 @@ class ReLUMaxiMin(BaseSelector):
                 space.fitted,
                 space.targets,
                 width=self.width,
-                schedule=schedule,
+                schedule=schedule if refit else schedule.exact(),
                 generator=generator,
             )
             miss = base.worst_residual()
