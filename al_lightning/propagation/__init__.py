@@ -1,0 +1,5 @@
+"""Spreading a few labels over the unlabelled pool."""
+
+from al_lightning.propagation.propagator import propagate
+
+__all__ = ["propagate"]

@@ -1,0 +1,105 @@
+"""The neighbour graph of a set of features, and smoothing over it."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
+
+from al_lightning.propagation.neighbors import NeighborSearch
+from al_lightning.propagation.sphere import Sphere, sample
+
+MAX_NODES = 65_536
+NEIGHBORS = 10
+_DIMENSIONS = 64
+_LINKS = 4  # nodes that a row outside the graph takes its values from
+_COLUMNS = 32  # smoothed at a time, so that they stay in a CPU's cache
+_TOLERANCE = 0.01
+_ROUNDING = 1e-6  # of a squared distance between points of unit length
+_SMOOTHING = 0.9
+
+
+class Graph:
+    """Joins each example to its ten nearest, with the weight exp(−4 d² / d₁₀²).
+
+    A large pool's nodes are a sample of it, and every other row is linked to its nearest nodes.
+    """
+
+    def __init__(self, features: Tensor) -> None:
+        sphere, size, device = Sphere(features, _DIMENSIONS), len(features), features.device
+        self.nodes = sample(size, MAX_NODES, device)
+        self._points = sphere(features, self.nodes)
+        search = NeighborSearch(self._points)
+        self._join(*search(self._points, NEIGHBORS + 1))
+
+        width = 1 if size == len(self.nodes) else _LINKS
+        self._links = self.nodes.new_zeros(size, width)
+        self._link_weights = self._points.new_zeros(size, width)
+        if size > len(self.nodes):
+            for rows in torch.arange(size, device=device).split(MAX_NODES):
+                squares, self._links[rows] = search(sphere(features, rows), width)
+                self._link_weights[rows] = normalize(_weights(squares), p=1)
+        self._links[self.nodes, 0] = torch.arange(len(self.nodes), device=device)
+        self._link_weights[self.nodes] = torch.eye(1, width).to(self._points)
+
+    def to_(self, device: torch.device) -> None:
+        """Move the graph to ``device``."""
+        vars(self).update({name: tensor.to(device) for name, tensor in vars(self).items()})
+
+    def at(self, rows: Tensor, values: Tensor) -> Tensor:
+        """Return the ``[nodes, columns]`` values at the given rows of the features."""
+        links, weights = self._links[rows], self._link_weights[rows]
+        return embedding_bag(links, values, mode="sum", per_sample_weights=weights)
+
+    def place(self, rows: Tensor, columns: Tensor, width: int) -> Tensor:
+        """Return ``[nodes, width]``, to which each of ``rows`` adds 1 in its column."""
+        values = self._points.new_zeros(len(self.nodes), width)
+        where = (self._links[rows], columns.unsqueeze(1))
+        return values.index_put_(where, self._link_weights[rows], accumulate=True)
+
+    def smooth_(self, values: Tensor, alpha: float) -> Tensor:
+        """Replace ``[nodes, columns]`` values Y by the Z with Z = α P Z + (1 − α) Y.
+
+        P averages over a node's neighbours. Chebyshev's iteration needs about 1 / √(1 − α) steps
+        where the plain one needs 1 / (1 − α), and treats every column alike.
+        """
+        rate = alpha / (1 + math.sqrt(1 - alpha**2))
+        steps = math.ceil(math.log(_TOLERANCE / 2) / math.log(rate))
+        weights = alpha * self._weights
+        for block in values.split(_COLUMNS, dim=1):
+            source = ((1 - alpha) * block).contiguous()
+            before, now, omega = torch.zeros_like(source), source, 2.0
+            for _ in range(steps):
+                omega = 1 / (1 - alpha**2 * omega / 4)
+                step = embedding_bag(
+                    self._neighbors, now, self._starts, mode="sum", per_sample_weights=weights
+                )
+                before, now = now, step.add_(source).lerp_(before, 1 - omega)
+            block.copy_(now)
+        return values
+
+    @cached_property
+    def smoothed_points(self) -> Tensor:
+        """Each node's point, averaged over its surroundings. Clusters draw together."""
+        return normalize(self.smooth_(self._points.clone(), _SMOOTHING))
+
+    def _join(self, squares: Tensor, nearest: Tensor) -> None:
+        """Set the rows of P, from the symmetric weights W + Wᵀ."""
+        size = len(nearest)
+        own = torch.arange(size, device=nearest.device).unsqueeze(1).expand_as(nearest)
+        kept = (nearest != own) | (size == 1)
+        i, j, weights = own[kept], nearest[kept], _weights(squares)[kept]
+        edges, which = torch.cat([i * size + j, j * size + i]).unique(return_inverse=True)
+        weights = weights.new_zeros(len(edges)).index_add_(0, which, weights.repeat(2))
+        self._neighbors = edges % size
+        self._starts = torch.searchsorted(edges, own[:, 0] * size)
+        ones = weights.new_ones(size, 1)
+        self.degrees = embedding_bag(
+            self._neighbors, ones, self._starts, mode="sum", per_sample_weights=weights
+        )
+        self._weights = weights / self.degrees[edges // size, 0]
+
+
+def _weights(squares: Tensor) -> Tensor:
+    return torch.exp(-4 * squares / (squares[:, -1:] + _ROUNDING))

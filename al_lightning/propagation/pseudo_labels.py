@@ -1,0 +1,52 @@
+"""Which unlabelled examples a round trains on, and how an epoch draws them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MULTIPLE = 3  # pseudo-labelled examples per bought label, in each epoch
+_KEPT = 0.8  # of each class, the most confident
+_EVEN = 0.5
+
+
+class PseudoLabels(NamedTuple):
+    """Examples of the data set, the class to train each on, and its weight in a draw."""
+
+    indices: Tensor
+    classes: Tensor
+    weights: Tensor
+
+    @classmethod
+    def none(cls) -> "PseudoLabels":
+        nothing = torch.empty(0, dtype=torch.long)
+        return cls(nothing, nothing, nothing.float())
+
+
+def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoLabels:
+    """Keep each class's clearest examples, and give all classes the same weight in a draw."""
+    order = margins.argsort(descending=True, stable=True)
+    order = order[margins[order] > 0]
+    order = order[classes[order].argsort(stable=True)]
+    indices, classes, margins = indices[order], classes[order], margins[order]
+    sizes = classes.bincount()
+    ranks = torch.arange(len(classes)) - (sizes.cumsum(dim=0) - sizes)[classes]
+    kept = ranks < _KEPT * sizes[classes]
+    weights = 1 / sizes[classes].float() ** _EVEN
+    return PseudoLabels(indices[kept], classes[kept], weights[kept])
+
+
+def epoch_size(pseudo: PseudoLabels, bought: int) -> int:
+    """How many pseudo-labelled examples an epoch holds, beside the ``bought`` labels.
+
+    While there are fewer labels than classes, as with a prior alone, each class counts as one.
+    """
+    return min(len(pseudo.indices), MULTIPLE * max(bought, len(pseudo.classes.unique())))
+
+
+def draw(pseudo: PseudoLabels, bought: int, generator: torch.Generator) -> Tensor:
+    """Return one epoch's distinct positions in ``pseudo``, drawn by their weights."""
+    count = epoch_size(pseudo, bought)
+    if count == 0:
+        return pseudo.indices[:0]
+    return torch.multinomial(pseudo.weights, count, generator=generator)
