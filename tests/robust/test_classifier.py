@@ -1,5 +1,6 @@
-import subprocess
+import importlib
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,7 +8,6 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
-from al_lightning import robust
 from al_lightning.robust import SimpleComplexClassifier
 from tests.robust.problems import blobs, primal_svm
 
@@ -82,6 +82,10 @@ def test_it_warns_of_stopping_early_and_of_a_lost_class():
 
 
 def test_the_loss_loads_without_the_solvers():
-    code = "import sys, al_lightning.robust; print({'cvxpy', 'sklearn'} & set(sys.modules))"
-    folder = robust.__path__[0] + "/../.."
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=folder).strip() == b"set()"
+    solvers = {"cvxpy", "sklearn"}
+    others = {
+        k: v for k, v in sys.modules.items() if k.split(".")[0] not in {*solvers, "al_lightning"}
+    }
+    with mock.patch.dict(sys.modules, others, clear=True):
+        assert importlib.import_module("al_lightning.robust").RobustLoss
+        assert not solvers & set(sys.modules)

@@ -181,13 +181,13 @@ class PrecisionOfProducts(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.usefixtures("_default_precision_after")
+@pytest.mark.usefixtures("_default_precision_after", "short_fits")
 @pytest.mark.parametrize(
     "call",
     [
         lambda: KernelMaxiMin().select(POOL, 2),
         lambda: KernelMaxiMin().scores(POOL),
-        lambda: ReLUMaxiMin(width=4, refit=False).scores(POOL),
+        lambda: ReLUMaxiMin().scores(POOL),
         lambda: scored_picks(
             SimpleNamespace(select=lambda *_, **__: (LOGITS @ LOGITS.T).argmax(0)), POOL, 5, None
         ),

@@ -1,5 +1,8 @@
 """What every selector promises, whatever its strategy."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -13,7 +16,7 @@ KINDS = [getattr(selectors, name) for name in NAMES]
 
 
 @pytest.fixture(params=KINDS, ids=lambda kind: kind.__name__)
-def selector(request):
+def selector(request, short_fits):
     return request.param()
 
 
@@ -76,7 +79,7 @@ def test_the_generator_decides_and_nothing_else_is_touched(selector):
 
 
 @pytest.mark.parametrize("kind", [selectors.KernelMaxiMin, selectors.ReLUMaxiMin])
-def test_raw_features_whose_distances_overflow_are_refused(kind):
+def test_raw_features_whose_distances_overflow_are_refused(short_fits, kind):
     def with_outlier(size):
         return pool_of(features=lambda x: x.index_fill(0, torch.tensor(20), size))
 
@@ -94,3 +97,15 @@ def test_a_whole_run_through_the_callback(selector):
     run = Run(selection=ActiveLearning(selector, budget=12, query_size=6, seed=0)).fit()
     assert run.counts == [6, 12]
     assert run.model.epoch_sizes() == [6, 6, 12, 12]
+
+
+def test_the_selector_in_the_docs_keeps_the_contract_and_gives_scores():
+    page = (Path(__file__).parents[2] / "docs" / "method.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"### Writing your own.*?```python(.*?)```", page, re.DOTALL)[1], names)
+    selector, pool = names["LeastConfident"](), pool_of(classes=2)
+    assert picks(selector, pool) == picks(selectors.Margin(), pool)  # the same, with two classes
+    rows, scores = selector.select_with_scores(pool, 5)
+    torch.testing.assert_close(scores, pool.logits[rows].softmax(dim=1).amin(dim=1))
+    run = Run(selection=ActiveLearning(selector, budget=12, query_size=6, seed=0)).fit()
+    assert run.counts == [6, 12]

@@ -10,6 +10,7 @@ import torch
 from al_lightning.interpolation.kernel import KernelInterpolant, LaplaceKernel
 from al_lightning.selectors import KernelMaxiMin, Pool, Random, ReLUMaxiMin
 
+pytestmark = pytest.mark.usefixtures("shared_fits")
 both_scores = pytest.mark.parametrize("score", ["norm", "data"])
 LINE = torch.arange(2001, dtype=torch.float64)[:, None] / 2000
 

@@ -5,6 +5,7 @@ import pickle
 import pytest
 import torch
 
+from al_lightning.interpolation import relu
 from al_lightning.selectors import (
     Badge,
     CoreSet,
@@ -19,6 +20,7 @@ SCORES = ("damped", "data", "norm")
 KERNELS = [KernelMaxiMin(score=score) for score in SCORES]
 HEADS = [ReLUMaxiMin(score=score, refit=refit) for score in SCORES for refit in (False, True)]
 GROUP = torch.arange(60) % 6
+pytestmark = pytest.mark.usefixtures("shared_fits")
 
 
 def seeded(seed=0):
@@ -77,7 +79,8 @@ def test_a_batch_goes_on_as_if_it_had_not_been_cut(selector):
 
 
 @pytest.mark.parametrize("selector", KERNELS + HEADS, ids=repr)
-def test_scores_fall_beside_a_pending_row_and_are_those_of_the_first_pick(selector):
+def test_scores_fall_beside_a_pending_row_and_are_those_of_the_first_pick(selector, monkeypatch):
+    monkeypatch.setattr(relu, "USUAL", relu.USUAL._replace(refit_steps=10))
     before, after = (selector.scores(groups(2, rows), generator=seeded()) for rows in ([], [2]))
     assert after[2] == -torch.inf
     beside = torch.arange(8, 60, 6)

@@ -52,13 +52,6 @@ def forbidden(*args, **kwargs):
     raise AssertionError("the head was refitted")
 
 
-@pytest.fixture
-def short_fits(monkeypatch):
-    """A head that is far from converged, for tests of what does not depend on that."""
-    for name in ("USUAL", "STIFF", "PLANAR"):
-        monkeypatch.setattr(relu, name, getattr(relu, name)._replace(steps=20, refit_steps=5))
-
-
 @pytest.fixture(scope="module")
 def head():
     features, labels = clusters(40)
@@ -136,7 +129,7 @@ def test_a_score_does_not_depend_on_what_is_refitted_with_it(head, score):
 
 
 @all_scores
-def test_scores_and_picks_do_not_depend_on_the_last_bit_of_the_features(score):
+def test_scores_and_picks_do_not_depend_on_the_last_bit_of_the_features(shared_fits, score):
     features, labels = clusters(24)
     first, second = (
         ReLUMaxiMin(score=score).select_with_scores(pool_of(x, labels), 4, generator=seeded())
@@ -146,7 +139,7 @@ def test_scores_and_picks_do_not_depend_on_the_last_bit_of_the_features(score):
 
 
 @pytest.mark.parametrize("refit", [True, False])
-def test_the_first_pick_has_the_best_score(refit):
+def test_the_first_pick_has_the_best_score(shared_fits, refit):
     pool = pool_of(*clusters(24))
     scores = ReLUMaxiMin(refit=refit).scores(pool, generator=seeded())
     assert scores[:12].isneginf().all()
@@ -200,7 +193,7 @@ def test_wide_features_are_projected_on_their_principal_axes():
     assert_close(torch.linalg.svdvals(points * space.scale), expected, rtol=1e-3, atol=0)
 
 
-def test_it_works_through_the_callback():
+def test_it_works_through_the_callback(short_fits):
     run = Run(selection=MaxiMinSelection(budget=12, query_size=6, head="relu", seed=0)).fit()
     assert run.counts == [6, 12]
     assert len(set(run.data.labeled_indices)) == 12
@@ -304,7 +297,7 @@ def test_a_conflicting_copy_is_merged_and_barely_moves_the_norm():
 
 @pytest.mark.filterwarnings("error")
 @all_scores
-def test_conflicting_copies_give_valid_picks_and_are_not_asked_for_again(score):
+def test_conflicting_copies_give_valid_picks_and_are_not_asked_for_again(shared_fits, score):
     features, labels = clusters(30)
     features[[1, 2, 20]] = features[0].clone()
     pool = pool_of(features, labels)
@@ -314,7 +307,7 @@ def test_conflicting_copies_give_valid_picks_and_are_not_asked_for_again(score):
 
 @pytest.mark.parametrize("noise", [0, 1e-6], ids=["copies", "near-copies"])
 @pytest.mark.parametrize(("score", "refit"), [("damped", True), ("data", False), ("norm", False)])
-def test_a_pool_that_holds_everything_twice_gives_no_pair(score, refit, noise):
+def test_a_pool_that_holds_everything_twice_gives_no_pair(shared_fits, score, refit, noise):
     features, labels = clusters(50)
     twice = torch.cat([features, features + noise * torch.randn(50, 8, generator=seeded())])
     rows = torch.tensor(picks(pool_of(twice, labels), 10, score=score, refit=refit)) % 50
@@ -323,7 +316,7 @@ def test_a_pool_that_holds_everything_twice_gives_no_pair(score, refit, noise):
 
 
 @all_scores
-def test_a_pool_of_nothing_but_copies_of_the_labels_still_gives_picks(score):
+def test_a_pool_of_nothing_but_copies_of_the_labels_still_gives_picks(short_fits, score):
     features, labels = clusters(6)
     assert min(picks(pool_of(features.repeat(3, 1), labels, 6), 8, score=score)) >= 6
 
@@ -365,6 +358,7 @@ def test_thousands_of_labels_meet_a_fit_and_matrices_of_fixed_size(short_fits, m
         return fit(points, targets, **options)
 
     monkeypatch.setattr(relu, "fit", noting_fit)
+    monkeypatch.setattr(relu_search, "_CONDITIONED_LABELS", 1500)
     features, labels = clusters(9000)
     with LargestTensor() as largest:
         picks(pool_of(features, labels * (torch.arange(9000) < 600), 8800), 10)

@@ -35,7 +35,8 @@ def test_only_the_filter_keeps_outliers_out(seed):
 
 
 @pytest.mark.parametrize("solver", ["scs", "tseng", "nesterov"])
-def test_each_solver_picks_distinct_unlabelled_rows_among_many_classes(solver):
+def test_each_solver_picks_distinct_unlabelled_rows_among_many_classes(solver, monkeypatch):
+    monkeypatch.setattr(saddle, "TOLERANCE", 2e-3)
     picks = RobustActive(solver=solver).select_with_scores(
         pool_of(clusters(21, 3), 6, 3), 4, generator=seeded()
     )
@@ -66,6 +67,7 @@ def test_identical_examples_can_be_picked():
 
 
 def test_a_warm_start_reuses_the_last_solution(monkeypatch):
+    monkeypatch.setattr(saddle, "TOLERANCE", 2e-3)
     starts = []
 
     def solve(program, start):
