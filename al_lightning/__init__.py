@@ -8,12 +8,14 @@ from al_lightning import _moved
 if TYPE_CHECKING:
     from al_lightning.callbacks import ActiveLearning, MaxiMinSelection, Round
     from al_lightning.data import ActiveDataModule
-    from al_lightning.labels.file_oracle import AwaitingLabels, FileOracle
-    from al_lightning.labels.noisy_oracle import NoisyOracle
     from al_lightning.labels.store import LabelStoreError
     from al_lightning.models.saved_model import SavedModel
+    from al_lightning.oracles.base import AwaitingLabels, Oracle
+    from al_lightning.oracles.files import FileOracle
+    from al_lightning.oracles.simulated import NoisyOracle
     from al_lightning.robust import RobustLoss
 
+__version__ = "0.2.0"
 __all__ = [
     "ActiveDataModule",
     "ActiveLearning",
@@ -22,6 +24,7 @@ __all__ = [
     "LabelStoreError",
     "MaxiMinSelection",
     "NoisyOracle",
+    "Oracle",
     "RobustLoss",
     "Round",
     "SavedModel",
@@ -31,11 +34,12 @@ __all__ = [
 _HOMES = {
     "ActiveDataModule": "data",
     "ActiveLearning": "callbacks",
-    "AwaitingLabels": "labels.file_oracle",
-    "FileOracle": "labels.file_oracle",
+    "AwaitingLabels": "oracles.base",
+    "FileOracle": "oracles.files",
     "LabelStoreError": "labels.store",
     "MaxiMinSelection": "callbacks",
-    "NoisyOracle": "labels.noisy_oracle",
+    "NoisyOracle": "oracles.simulated",
+    "Oracle": "oracles.base",
     "RobustLoss": "robust",
     "Round": "callbacks",
     "SavedModel": "models.saved_model",

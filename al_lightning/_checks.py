@@ -19,11 +19,11 @@ def check_choice(name: str, value: object, options: Collection[object]) -> None:
 
 
 def check_version(what: str, found: object, known: int) -> None:
-    """Refuse a stored format that this release does not know."""
-    if found != known:
+    """Refuse a stored format that is newer than this release. The caller migrates older ones."""
+    if not isinstance(found, int) or found > known:
         raise ValueError(
-            f"{what} has format version {found}, from a newer release; this one reads version "
-            f"{known}. Upgrade al-lightning."
+            f"{what} has format version {found}, from a newer release; this one reads up to "
+            f"version {known}. Upgrade al-lightning."
         )
 
 

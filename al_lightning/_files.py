@@ -8,5 +8,13 @@ def write_whole(path: Path, content: bytes) -> None:
     """Write ``path`` so that it is never seen half written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(content)
-    partial.replace(path)
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except PermissionError as error:
+        raise PermissionError(
+            f"{path} can't be written. If it is open in Excel or another program, close it there. "
+            "Otherwise check the folder's permissions."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)

@@ -9,11 +9,43 @@ from types import ModuleType
 
 # An old module, and where each of its classes is now. Paths start below `al_lightning`.
 MOVED = {
+    "callbacks.maximin_selection": {"MaxiMinSelection": "callbacks.MaxiMinSelection"},
+    "callbacks.stop_rule": {"StopRule": "callbacks.history.StopRule"},
+    "data.source": {"Source": "_moved.OldObject"},
+    "labels.file_oracle": {
+        "AwaitingLabels": "oracles.base.AwaitingLabels",
+        "FileOracle": "oracles.files.FileOracle",
+    },
+    "labels.ledger": {
+        "Ledger": "_moved.OldObject",
+        **dict.fromkeys(("Answer", "Question", "RoundResult", "Suspect"), "_moved.OldRow"),
+    },
+    "labels.noisy_oracle": {"NoisyOracle": "oracles.simulated.NoisyOracle"},
+    "selectors.badge": {"Badge": "selectors.Badge"},
+    "selectors.core_set": {"CoreSet": "selectors.CoreSet"},
+    "selectors.entropy": {"Entropy": "selectors.Entropy"},
+    "selectors.kernel_maximin": {"KernelMaxiMin": "selectors.KernelMaxiMin"},
+    "selectors.margin": {"Margin": "selectors.Margin"},
+    "selectors.random": {"Random": "selectors.Random"},
+    "selectors.relu_maximin": {"ReLUMaxiMin": "selectors.ReLUMaxiMin"},
+    "selectors.typi_clust": {"TypiClust": "selectors.TypiClust"},
+    "selectors.u_herding": {"UHerding": "selectors.UHerding"},
     "cli.backbone": {"Backbone": "models.backbone.Backbone"},
     "cli.networks": {"Standardize": "models.networks.Standardize"},
     "cli.saved_model": {"SavedModel": "models.saved_model.SavedModel"},
 }
 _PREFIX = "al_lightning."
+
+
+class OldObject:
+    """Holds the attributes of a pickled object whose class is gone, for its owner to convert."""
+
+
+class OldRow(tuple):
+    """Likewise, the fields of a named tuple."""
+
+    def __new__(cls, *fields: object) -> "OldRow":
+        return super().__new__(cls, fields)
 
 
 class MovedModules(MetaPathFinder, Loader):

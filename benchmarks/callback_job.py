@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from al_lightning.callbacks import buying, rounds
 from al_lightning.callbacks.embedding import Embedder
+
+from al_lightning.callbacks import buying, rounds
 from al_lightning.cli import job, recording
 from al_lightning.cli import main as command
 from benchmarks.data import ROOT

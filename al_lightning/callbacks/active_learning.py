@@ -1,38 +1,39 @@
-"""The callback. Its hooks only pass Lightning's events on to ``Rounds``."""
+"""The callbacks. Their hooks only pass Lightning's events on to ``Rounds``."""
 
 import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from typing_extensions import override
 
-from al_lightning._checks import check_count
+from al_lightning._checks import check_choice, check_count
 from al_lightning._mailbox import Mailbox
-from al_lightning.callbacks import internals, ranks
-from al_lightning.callbacks.embedding import Embedder
-from al_lightning.callbacks.history import Round
-from al_lightning.callbacks.limits import RoundLimits
-from al_lightning.callbacks.plan import Plan
-from al_lightning.callbacks.preflight import checked_data_module
-from al_lightning.callbacks.progress import Progress
-from al_lightning.callbacks.rounds import Listeners, Rounds
-from al_lightning.callbacks.stand_in import stand_in
-from al_lightning.callbacks.stop_rule import StopRule
-from al_lightning.data import ActiveDataModule
-from al_lightning.selectors import Selector
+from al_lightning.callbacks import distributed
+from al_lightning.callbacks import lightning_internals as internals
+from al_lightning.callbacks.checkpoint import Progress, load_or_explain
+from al_lightning.callbacks.history import Round, StopRule
+from al_lightning.callbacks.rounds import Plan, Rounds
+from al_lightning.callbacks.trainer_control import (
+    STATE_KEY,
+    checked_data_module,
+    stand_in_targets,
+)
+from al_lightning.features.embedding import overridden
+from al_lightning.selectors import KernelMaxiMin, ReLUMaxiMin, Selector
+
+_HEADS = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}
 
 
 @dataclasses.dataclass
 class _Fit:
     """What exists only while a fit runs."""
 
-    data: ActiveDataModule
-    limits: RoundLimits
+    rounds: Rounds
     cleanup: ExitStack
-    rounds: Rounds | None = None
     sized_early: bool = False
 
 
@@ -40,7 +41,8 @@ class ActiveLearning(Callback):
     """Train, select, label and train again, all inside one ``Trainer.fit``.
 
     The Trainer's ``max_epochs``, ``max_steps`` and ``EarlyStopping`` bound one round. The data
-    module must be an ``ActiveDataModule``.
+    module must be an ``ActiveDataModule``. The module, and any callback, may define the hooks
+    ``on_round_start``, ``round_metrics`` and ``on_round_end``.
 
     Args:
         selector: Chooses each query: any object with ``select(pool, count, *, generator)``.
@@ -73,7 +75,8 @@ class ActiveLearning(Callback):
         patience: int | None = None,
         min_delta: float = 0.0,
     ) -> None:
-        if isinstance(selector, type) or not callable(getattr(selector, "select", None)):
+        methods = (getattr(selector, name, None) for name in ("select", "select_with_scores"))
+        if isinstance(selector, type) or not any(map(callable, methods)):
             raise TypeError(
                 f"`selector` must be an object with a `select` method, such as `KernelMaxiMin()`, "
                 f"got {selector!r}."
@@ -102,24 +105,27 @@ class ActiveLearning(Callback):
     @property
     @override
     def state_key(self) -> str:
-        return "ActiveLearning"
+        return STATE_KEY
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
-        data = checked_data_module(trainer)
-        if sum(isinstance(other, ActiveLearning) for other in internals.callbacks(trainer)) > 1:
-            raise ValueError("A Trainer can run one active-learning callback. Remove the others.")
-        self._loaded = None
-        self._fit = fit = _Fit(data, RoundLimits(trainer), ExitStack())
-        fit.cleanup.callback(fit.limits.restore)
-        fit.cleanup.callback(setattr, data, "_serving", None)
+        data, plan, cleanup = checked_data_module(trainer), self._plan(), ExitStack()
+        rounds = Rounds(trainer, data, plan, cleanup, partial(self._publish, trainer))
+        self._fit, self._loaded = _Fit(rounds, cleanup), None
+        cleanup.callback(rounds.limits.restore)
+        cleanup.callback(setattr, data, "al_targets", None)
+        load = partial(load_or_explain, trainer.strategy.load_checkpoint)
+        cleanup.enter_context(overridden(trainer.strategy, "load_checkpoint", load))
+        rounds.reset.install(cleanup)
         with isolate_rng(include_cuda=False):
-            data._serving = stand_in(trainer, data, self._plan())
-        fit.limits.fit_to(len(data.train_dataloader()))
+            data.al_targets = stand_in_targets(
+                trainer, data.al_link, budget=plan.budget, query_size=plan.query_size
+            )
+        rounds.limits.fit_to(len(data.train_dataloader()))
         if trainer.local_rank > 0:
-            data._mailbox.close()
+            data.al_link.mailbox.close()
             self._mailbox.close()
 
     @override
@@ -128,13 +134,13 @@ class ActiveLearning(Callback):
         assert fit is not None
         fit.sized_early = trainer.train_dataloader is not None
         if internals.is_dev_run(trainer):
-            Embedder(trainer, fit.data, self._embed)  # still shows whether the head can be found
+            fit.rounds.probe_model()  # still shows whether the head can be found
         elif self._loaded is not None:
-            self._start(trainer, Progress.from_plain(self._loaded))
+            self._start(Progress.from_plain(self._loaded))
         elif trainer.ckpt_path or trainer.current_epoch or trainer.global_step:
-            self._start(trainer, None if trainer.ckpt_path else self._left_off)
-        if fit.rounds:  # Lightning would see its limits as reached, and train nothing
-            fit.limits.lift()
+            self._start(None if trainer.ckpt_path else self._left_off)
+        if fit.rounds.started:  # Lightning would see its limits as reached, and train nothing
+            fit.rounds.limits.lift()
             trainer.should_stop = False  # Lightning 2.4 keeps it from the last fit
 
     @override
@@ -143,24 +149,19 @@ class ActiveLearning(Callback):
             self._rounds.pick_up()
         elif not internals.is_dev_run(trainer):
             # Not sooner: a new run buys nothing until its sanity check has passed.
-            self._start(trainer, None).begin_afresh()
-
-    @override
-    def on_train_epoch_start(self, *_: Any) -> None:
-        if self._rounds:
-            self._rounds.on_epoch_start()
+            self._start(None).begin_afresh()
 
     @override
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if self._rounds:
-            self._rounds.reseed(batch_idx + 1)
+            self._rounds.after_batch(batch_idx + 1)
 
     @override
     def on_validation_end(self, *_: Any) -> None:
         if self._rounds:
-            self._rounds.reseed()
+            self._rounds.after_validation()
 
     @override
     def on_fit_end(self, *_: Any) -> None:
@@ -195,17 +196,14 @@ class ActiveLearning(Callback):
 
     @property
     def _rounds(self) -> Rounds | None:
-        return self._fit.rounds if self._fit else None
+        return self._fit.rounds if self._fit and self._fit.rounds.started else None
 
-    def _start(self, trainer: Trainer, saved: Progress | None) -> Rounds:
+    def _start(self, saved: Progress | None) -> Rounds:
         fit = self._fit
         assert fit is not None
-        listeners = Listeners(self._measure, self._publish)
-        fit.rounds = Rounds(
-            trainer, fit.data, self._plan(), fit.limits, saved, listeners, fit.cleanup
-        )
+        fit.rounds.start(saved)
         if fit.sized_early:  # a scheduler has been sized by a stand-in for this round's loader
-            fit.rounds.rebuild_optimizers()
+            fit.rounds.reset.resize_optimizers()
         return fit.rounds
 
     def _plan(self) -> Plan:
@@ -219,12 +217,33 @@ class ActiveLearning(Callback):
             self._stop_rule,
         )
 
-    def _measure(self, rounds: Rounds) -> dict[str, float]:
-        """More metrics for the round that has just been trained."""
-        return {}
+    def _publish(self, trainer: Trainer, history: list[Round]) -> None:
+        self._history = history
+        if distributed.has_parent(trainer):
+            self._mailbox.send([dataclasses.asdict(record) for record in history])
 
-    def _publish(self, rounds: Rounds, trained: bool) -> None:
-        """Take the history, which has grown by a round if ``trained``."""
-        self._history = rounds.history
-        if ranks.has_parent(rounds.trainer):
-            self._mailbox.send([dataclasses.asdict(record) for record in rounds.history])
+
+class MaxiMinSelection(ActiveLearning):
+    """Query the examples whose easiest label would change a minimum-norm interpolant most.
+
+    For the selectors' other options, pass one to ``ActiveLearning``.
+
+    Args:
+        budget: The total number of labels, those present at the start included.
+        query_size: How many labels to ask for at a time.
+        head: The interpolant: ``"kernel"``, or ``"relu"`` for a wide two-layer network.
+        score: ``"damped"``, or the paper's ``"data"`` or ``"norm"``.
+        **options: The other arguments of ``ActiveLearning``.
+    """
+
+    def __init__(
+        self,
+        *,
+        budget: int,
+        query_size: int,
+        head: str = "kernel",
+        score: str = "damped",
+        **options: Any,
+    ) -> None:
+        check_choice("head", head, _HEADS)
+        super().__init__(_HEADS[head](score=score), budget=budget, query_size=query_size, **options)

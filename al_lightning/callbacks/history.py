@@ -1,9 +1,11 @@
-"""The record of each trained round."""
+"""The record of each trained round, and the rule that ends a run by it."""
 
-from collections import defaultdict
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from al_lightning.data import ActiveDataModule
+from al_lightning._checks import check_choice, check_count
+from al_lightning.labels.job import LabelingJob
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,64 @@ class Round:
     suspects: list[int]
 
 
-def history(data: ActiveDataModule, last_round: int) -> list[Round]:
+def history(job: LabelingJob, last_round: int) -> list[Round]:
     """The records up to ``last_round``, those of earlier runs on the same store included."""
-    ids, start, queried = data._ids, data._bound_source.start, defaultdict(list)
-    for index, answer in data._answers().items():
-        if answer.label is not None and index not in start:
-            queried[answer.round].append(index)
+    ids = job.ids
     return [
         Round(
             number,
-            result.labeled,
-            queried[number],
-            dict(result.metrics),
-            [ids.index(suspect.id) for suspect in result.suspects if suspect.id in ids],
+            record.labeled,
+            list(map(ids.index, job.picks(number))),
+            dict(record.metrics),
+            [ids.index(suspect.id) for suspect in record.suspects if suspect.id in ids],
         )
-        for number, result in sorted(data._ledger().results.items())
+        for number, record in sorted(job.records.rounds.items())
         if number <= last_round
     ]
+
+
+@dataclass(frozen=True)
+class StopRule:
+    """The stopping arguments of ``ActiveLearning``."""
+
+    monitor: str | None = None
+    mode: str | None = None
+    target: float | None = None
+    patience: int | None = None
+    min_delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.monitor is None) != (self.target is None and self.patience is None):
+            raise ValueError(
+                "To stop before the budget, give `monitor`, the name of a logged metric, together "
+                "with `target` or `patience`."
+            )
+        if self.monitor is not None:
+            check_choice("`mode` for the monitored metric", self.mode, ("max", "min"))
+        if self.patience is not None:
+            check_count("patience", self.patience)
+        if not self.min_delta >= 0:
+            raise ValueError(f"`min_delta` must not be negative, got {self.min_delta!r}.")
+
+    def reason(self, history: Sequence[Round]) -> str | None:
+        """Why no more labels should be bought, or None."""
+        if self.monitor is None:
+            return None
+        if self.monitor not in history[-1].metrics:
+            raise ValueError(
+                f"The monitored metric {self.monitor!r} was not logged in round "
+                f"{history[-1].round}. Log it in every round, or monitor one of "
+                f"{sorted(history[-1].metrics)}."
+            )
+        sign = 1 if self.mode == "max" else -1
+        values = [
+            sign * row.metrics[self.monitor] for row in history if self.monitor in row.metrics
+        ]
+        if self.target is not None and values[-1] >= sign * self.target:
+            return f"{self.monitor} has reached its target of {self.target:g}"
+        best, waited = -math.inf, 0
+        for value in values:
+            best, waited = (value, 0) if value > best + self.min_delta else (best, waited + 1)
+        if self.patience is not None and waited >= self.patience:
+            return f"{self.monitor} has not improved for {waited} rounds"
+        return None

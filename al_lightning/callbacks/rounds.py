@@ -1,43 +1,61 @@
-"""The rounds of one fit: when each begins and ends, and what happens between them."""
+"""The rounds of one fit. ``Rounds.after_epoch`` is the loop, from one round's end to the next."""
 
 import dataclasses
+import statistics
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from al_lightning.callbacks import fresh_start, internals, ranks, review, seeding
-from al_lightning.callbacks.books import Books
-from al_lightning.callbacks.buying import Buyer
-from al_lightning.callbacks.embedding import Embedder
-from al_lightning.callbacks.history import history
-from al_lightning.callbacks.limits import RoundLimits
-from al_lightning.callbacks.plan import Plan
-from al_lightning.callbacks.progress import Progress, digest
-from al_lightning.callbacks.round_log import log_round
-from al_lightning.callbacks.stops import Stops
+from al_lightning.callbacks import checkpoint, distributed
+from al_lightning.callbacks import lightning_internals as internals
+from al_lightning.callbacks.checkpoint import Progress, derive_seed, digest
+from al_lightning.callbacks.history import Round, StopRule, history
+from al_lightning.callbacks.logging import log_round, say
+from al_lightning.callbacks.query import Queries, QueryPlan
+from al_lightning.callbacks.reset import RoundReset, copy_weights, weights_checksum
+from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
-from al_lightning.data.module import Serving
-from al_lightning.labels.file_oracle import AwaitingLabels
-from al_lightning.labels.ledger import Ledger, RoundResult
+from al_lightning.data.loaders import Targets
+from al_lightning.features.embedding import Embed, Embedder
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import RoundRecord, Suspect
+from al_lightning.labels.store import LabelStore
+from al_lightning.oracles.base import AwaitingLabels
+from al_lightning.oracles.simulated import OwnTargets
+from al_lightning.robust import RobustLoss
+from al_lightning.selectors import Selector
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import ModelFacts
+
+_FEWEST_SUSPECTS, _MOST_SUSPECTS = 20, 1000
 
 
-class Listeners(NamedTuple):
-    """Called on every rank: for more metrics of a trained round, and with each new history."""
+class Plan(NamedTuple):
+    """What the user asked of the callback."""
 
-    measure: Callable[["Rounds"], dict[str, float]]
-    publish: Callable[["Rounds", bool], None]
+    selector: Selector
+    budget: int
+    query_size: int
+    seed: int | None
+    reset: bool
+    embed: Embed | None
+    stop_rule: StopRule
 
 
 class Rounds:
-    """Gets the first labels when it is made. ``cleanup`` undoes its changes to the Trainer.
+    """Nothing is opened or bought until ``start``. ``cleanup`` undoes all changes to the Trainer.
 
     Args:
-        saved: Where an earlier fit or a checkpoint left off.
+        publish: Is given the history whenever it changes.
     """
 
     def __init__(
@@ -45,159 +63,311 @@ class Rounds:
         trainer: Trainer,
         data: ActiveDataModule,
         plan: Plan,
-        limits: RoundLimits,
-        saved: Progress | None,
-        listeners: Listeners,
         cleanup: ExitStack,
+        publish: Callable[[list[Round]], None],
     ) -> None:
-        self.trainer, self.data = trainer, data
-        self._plan, self._limits, self._listeners = plan, limits, listeners
-        drawn = int(torch.randint(2**31, ())) if plan.seed is None else plan.seed
-        seed = saved.seed if saved else trainer.strategy.broadcast(drawn)
-        cleanup.enter_context(isolate_rng())
-        self.embedder = Embedder(trainer, data, plan.embed)  # also gives lazy layers their weights
-        books = saved.books if saved else None
-        self.books = Books(trainer, data, self.embedder.num_classes, books, cleanup)
-        self._buyer = Buyer(trainer, data, self.books, self.embedder, plan)
-        self._buyer.catch_up()
-        self._precision_state = dict(trainer.precision_plugin.state_dict())
-        self._stops = Stops(trainer, self._after_epoch)
-        self._stops.install()
-        cleanup.callback(self._stops.remove)
+        self._trainer, self._data, self._link = trainer, data, data.al_link
+        self._plan, self._cleanup, self._publish = plan, cleanup, publish
+        self.limits = RoundLimits(trainer)
+        self.reset = RoundReset(trainer, self.limits)
+        self._stops = Stops(trainer, self.before_epoch, self.after_epoch)
         self._upcoming: int | None = None
         self._epoch_seed = self._batches_done = 0
+        self._picked_with: list[float] | None = None
+        self._is_new_round = True
+        self.started = False
 
-        if saved and saved.trained_on == digest(data._labels_up_to(saved.round)):
-            self.progress, self._resuming = dataclasses.replace(saved), True
+    # The loop
+
+    def after_epoch(self) -> None:
+        """If the round has ended: record it, get the next round's labels, and serve them."""
+        self._batches_done = 0
+        progress = self._progress
+        if not (progress.finished or self._stops.requested() or self.limits.reached()):
+            return
+        interrupted = self._stops.interrupted()
+        if not progress.finished:
+            self._validate(force=not interrupted and self.reset.finish_round())
+            interrupted = self._stops.interrupted()
+            self._record()
+        if interrupted:
+            self._trainer.should_stop = True
+            return
+        progress.finished = True
+        if reason := self._plan.stop_rule.reason(self._history):
+            self._end(f"Stopping before the budget: {reason}.")
+        elif (following := self._next_round()) is not None:
+            self._schedule(following, internals.position(self._trainer).epochs)
+        else:
+            self._end(self._queries.ending)
+
+    def before_epoch(self) -> None:
+        trainer, progress = self._trainer, self._progress
+        if self._upcoming is not None:
+            self._begin(self._upcoming)
+        if self._batches_done:
+            self.limits.count_from(progress.first_epoch, progress.first_step)
+            self._stops.resume()
+        epoch = trainer.current_epoch - progress.first_epoch
+        self._epoch_seed = derive_seed(progress.seed, progress.round, epoch, trainer.global_rank)
+        if self._is_new_round:
+            checkpoint.seed_all(self._epoch_seed, trainer.strategy.root_device)
+            self._enter_round()
+        checkpoint.seed_all(self._epoch_seed + self._batches_done, trainer.strategy.root_device)
+
+    def after_batch(self, batches_done: int) -> None:
+        """Reseed, so that a run can resume here with the same draws."""
+        self._batches_done = batches_done
+        checkpoint.seed_host(self._epoch_seed + batches_done)
+
+    def after_validation(self) -> None:
+        if not self._trainer.sanity_checking:
+            self._progress.validated_step = self._trainer.global_step
+        self.after_batch(self._batches_done)
+
+    # Starting and resuming
+
+    def probe_model(self) -> Task:
+        """Find the head and check it against the task, so that a misfit costs no label."""
+        trainer, examples = self._trainer, self._link.examples
+        prepare = partial(internals.prepare_batch, trainer)
+        self._embedder = Embedder(trainer, self._data.al_loaders(), self._plan.embed, prepare)
+        width = self._embedder.probe()  # also gives lazy layers their weights
+        facts = ModelFacts(width, examples.own_targets, self._embedder.loss_name)
+        examples.keep_type = self._link.task.keeps_type(examples.own_targets, width)
+        return self._link.task.for_model(facts)
+
+    def start(self, saved: Progress | None) -> None:
+        """Open the job, and get the first labels. ``saved`` is where an earlier fit left off."""
+        trainer, plan, link = self._trainer, self._plan, self._link
+        drawn = int(torch.randint(2**31, ())) if plan.seed is None else plan.seed
+        seed = saved.seed if saved else trainer.strategy.broadcast(drawn)
+        self._cleanup.enter_context(isolate_rng())
+        self._job = link.new_job(self.probe_model())
+        self._oracle = link.oracle or OwnTargets(link.examples.reveal)
+        self._shared = distributed.SharedJob(trainer, link, self._job)
+        log_dir = str(trainer.log_dir or trainer.default_root_dir)  # every rank must ask for it
+        self._shared.update(partial(self._open_job, log_dir, saved, seed))
+        self._task = self._job.task
+        query_plan = QueryPlan(plan.selector, plan.budget, plan.query_size, seed)
+        self._queries = Queries(
+            trainer, self._shared, self._oracle, self._embedder, self._task, query_plan
+        )
+        self._queries.check_budget()
+        self.reset.start(self._cleanup)
+        self._stops.install()
+        self._cleanup.callback(self._stops.remove)
+
+        self._saved_position = None
+        if saved and saved.trained_on == digest(self._job.training_labels(saved.round)):
+            self._progress = dataclasses.replace(saved)
+            self._saved_position = internals.Position(*saved.position)
         else:  # a new run, or the labels have changed: train on all of them from the start
-            weights = saved.weights if saved else None
-            if plan.reset and not weights:
-                weights = fresh_start.copy_weights(trainer.lightning_module)
-            self.progress, self._resuming = Progress(seed, weights, self._latest_round(seed)), False
-        self._saved_position = saved and internals.Position(*saved.position)
-        self.history = history(data, self.progress.round - (not self.progress.finished))
-        listeners.publish(self, False)
-        self._serve(self.progress.round, self.progress.first_epoch)
-
-    def rebuild_optimizers(self) -> None:
-        fresh_start.rebuild_optimizers(self.trainer, self._precision_state)
+            self._progress = Progress(seed, saved.weights if saved else None, self._first_round())
+        self.reset.progress, self.started = self._progress, True
+        self._set_history(self._progress.round - (not self._progress.finished))
+        self._serve(self._progress.round, self._progress.first_epoch)
 
     def begin_afresh(self) -> None:
         """Start a fit that has no past. The module and its optimizers are as the user made them."""
-        self.progress.trained_on = digest(self.data._labels_up_to(self.progress.round))
-        self.trainer.fit_loop.setup_data()
+        self._progress.trained_on = digest(self._labels)
+        self.limits.count_from(0, 0)
+        self._trainer.fit_loop.setup_data()
 
     def pick_up(self) -> None:
         """Go on from a checkpoint or an earlier fit, whose state Lightning has loaded by now."""
-        trainer, progress = self.trainer, self.progress
-        if not (self._resuming and self._saved_position):
+        trainer, progress, position = self._trainer, self._progress, self._saved_position
+        if position is None:
             epochs = internals.position(trainer).epochs
             self._schedule(progress.round, epochs)
             internals.move_to(trainer, internals.Position(epochs))
             return
-        position = self._saved_position
         trainer.callback_metrics.update({k: torch.tensor(v) for k, v in progress.metrics.items()})
         internals.move_to(trainer, position)
-        self._batches_done = position.batches
+        self.reset.resume()
+        self._batches_done, self._is_new_round = position.batches, False
         if position.batches:
             return  # the limits stay lifted until the epoch is entered, so that it gets its end
-        self._limits.count_from(progress.first_epoch, progress.first_step)
+        self.limits.count_from(progress.first_epoch, progress.first_step)
         self._stops.resume()
-        self._after_epoch()
-        if progress.finished and self._upcoming is None and not self._buyer.waiting:
+        self.after_epoch()
+        if progress.finished and self._upcoming is None and not self._queries.waiting:
             warnings.warn(
                 "This run has finished, so there is nothing to train. Raise `budget` to go on.",
                 stacklevel=2,
             )
 
-    def on_epoch_start(self) -> None:
-        trainer, progress = self.trainer, self.progress
-        if self._upcoming is not None:
-            self._begin(self._upcoming)
-        if self._batches_done:
-            self._limits.count_from(progress.first_epoch, progress.first_step)
-            self._stops.resume()
-        epoch = trainer.current_epoch - progress.first_epoch
-        self._epoch_seed = seeding.derive(progress.seed, progress.round, epoch, trainer.global_rank)
-        seeding.seed_all(self._epoch_seed + self._batches_done, trainer.strategy.root_device)
-
-    def reseed(self, batches_done: int | None = None) -> None:
-        """After each batch and validation, so that a run can resume there with the same draws."""
-        self._batches_done = self._batches_done if batches_done is None else batches_done
-        seeding.seed_host(self._epoch_seed + self._batches_done)
-
     def snapshot(self, *, with_metrics: bool = True) -> Progress:
         """Reading metrics may wait for the other ranks, which an error may have ended."""
         return dataclasses.replace(
-            self.progress,
-            books=self.books.state(),
-            position=list(internals.position(self.trainer)),
-            metrics=review.logged_metrics(self.trainer) if with_metrics else {},
+            self._progress,
+            job=checkpoint.job_state(self._job, self._shared.store),
+            position=list(internals.position(self._trainer)),
+            metrics=self._logged_metrics() if with_metrics else {},
         )
 
-    def _latest_round(self, seed: int) -> int:
-        if self._buyer.round_after(-1, seed) is not None:
-            return max(self._buyer.labeled_rounds())
-        if self._buyer.waiting:
-            raise AwaitingLabels(self._buyer.waiting)
-        raise RuntimeError("The oracle skipped every example, so there is nothing to train on.")
+    def _open_job(self, log_dir: str, saved: Progress | None, seed: int, job: LabelingJob) -> None:
+        earlier, path = self._link.latest_job(), self._link.store
+        path = self._shared.store = path or self._default_store(log_dir, saved)
+        if path is not None:
+            if path.exists():  # an older store is not migrated for a run that it would refuse
+                with LabelStore(path, "read") as store:
+                    if store.is_old:
+                        self._link.new_job(job.task, store).check()
+            job.store = self._cleanup.enter_context(LabelStore(path, "train"))
+            self._cleanup.callback(setattr, job, "store", None)
+        job.open()
+        if job.store is not None:
+            plan = self._plan
+            settings = {"budget": plan.budget, "query_size": plan.query_size, "seed": seed}
+            job.store.note(settings=settings | {"selector": {"name": type(plan.selector).__name__}})
+        if earlier is not None:
+            job.adopt(earlier.records)
+        if saved is not None and saved.job is not None:
+            checkpoint.restore_job(job, saved.job)
+        self._link.hand_over(job, path)
+        self._cleanup.callback(self._oracle.close)
+        self._oracle.open(job)
+        job.start_with(self._link.examples.start)
 
-    def _after_epoch(self) -> None:
-        self._batches_done = 0
-        progress = self.progress
-        if not (progress.finished or self._stops.requested() or self._limits.reached()):
-            return
-        interrupted = self._stops.interrupted()
-        if not progress.finished:
-            self._record()
-        if interrupted:
-            self.trainer.should_stop = True
-            return
-        progress.finished = True
-        reason = self._plan.stop_rule.reason(self.history)
-        following = None if reason else self._buyer.round_after(progress.round, progress.seed)
-        if following is not None:
-            self._schedule(following, internals.position(self.trainer).epochs)
-            return
-        if message := (f"Stopping before the budget: {reason}." if reason else self._buyer.waiting):
-            ranks.say(self.trainer, message)
-        self.trainer.should_stop = True
+    def _default_store(self, log_dir: str, saved: Progress | None) -> Path | None:
+        """Labels that cost something always get a store."""
+        if self._oracle.is_free:
+            return None
+        if saved is not None and saved.job is not None and saved.job["store"] is not None:
+            return checkpoint.resumed_store_path(saved.job["store"], self._trainer.ckpt_path)
+        path = checkpoint.new_store_path(log_dir)
+        say(
+            f"Labels are stored in {path}. To continue from them in another run, "
+            f"pass store={str(path)!r} to the data module."
+        )
+        return path
+
+    def _first_round(self) -> int:
+        """The latest round that has labels, which are bought now if there are none."""
+        if not self._job.arrivals():
+            self._picked_with = weights_checksum(self._trainer.lightning_module)
+        has_labels = self._queries.next_round(-1) is not None
+        if has_labels and self._queries.begin(latest := max(self._job.arrivals())):
+            return latest
+        if distributed.on_any_rank(self._trainer, self._trainer.received_sigterm):
+            raise SIGTERMException
+        if (
+            self._queries.waiting
+            or self._job.task.classes.identities != self._task.classes.identities
+        ):
+            raise AwaitingLabels(self._queries.ending)
+        raise RuntimeError(
+            "The oracle skipped every example, so there is nothing to train on. "
+            "`al-lightning labels reopen STORE` returns the skips to the pool."
+        )
+
+    # The steps of the loop
+
+    def _validate(self, *, force: bool) -> None:
+        """Lightning validates on a schedule of its own, which may have missed the final model."""
+        trainer = self._trainer
+        is_stale = force or self._progress.validated_step != trainer.global_step
+        if trainer.enable_validation and is_stale:
+            internals.validate(trainer)
 
     def _record(self) -> None:
-        trainer, data, number = self.trainer, self.data, self.progress.round
-        metrics = review.logged_metrics(trainer) | review.noise_rate(trainer)
-        metrics |= self._listeners.measure(self)
-        labels = data._labels_up_to(number)
-        suspects = review.suspects(self.embedder, data._bound_source, labels)
-        result = RoundResult(number, len(labels), metrics, suspects)
-        self.books.with_desk(lambda desk: desk.commit(Ledger(results={number: result})))
-        self.history = history(data, number)
-        ranks.on_rank_zero(
-            trainer, lambda: log_round(trainer, data, self.books.classes, self.history[-1])
-        )
-        self._listeners.publish(self, True)
+        trainer, number = self._trainer, self._progress.round
+        metrics = self._logged_metrics() | _noise_rate(trainer)
+        for extra in _call_hook(trainer, "round_metrics"):
+            metrics |= {name: float(value) for name, value in (extra or {}).items()}
+        record = RoundRecord(number, len(self._labels), metrics, self._suspects())
+        self._shared.update(lambda job: job.record_round(record))
+        self._set_history(number)
+        distributed.on_rank_zero(trainer, lambda: log_round(trainer, self._job, self._history[-1]))
+        _call_hook(trainer, "on_round_end", self._history[-1])
+
+    def _suspects(self) -> list[Suspect]:
+        """The tenth of the labels that the model fits worst."""
+        labels, indices = self._labels, np.array(sorted(self._labels))
+        embedding = distributed.embed(self._trainer, self._embedder, indices, "Checking the labels")
+        if embedding is None or embedding.outputs is None or not embedding.outputs.isfinite().all():
+            return []
+        found, outputs = embedding.indices.tolist(), embedding.outputs.cpu()
+        count = min(max(len(found) // 10, _FEWEST_SUSPECTS), _MOST_SUSPECTS, len(found))
+        scores, rows = self._task.misfit(outputs, [labels[index] for index in found]).topk(count)
+        return [
+            Suspect(self._job.ids[found[row]], score, guess.value)
+            for row, score, guess in zip(
+                rows.tolist(), scores.tolist(), self._task.guesses(outputs[rows]), strict=True
+            )
+        ]
+
+    def _next_round(self) -> int | None:
+        """The next one with new labels or, if this round's were changed meanwhile, this again."""
+        progress, queries = self._progress, self._queries
+        following = queries.next_round(progress.round)
+        labels = self._job.training_labels(progress.round)
+        if following is None and labels and digest(labels) != progress.trained_on:
+            following = progress.round
+        return following if following is not None and queries.begin(following) else None
+
+    def _end(self, message: str | None) -> None:
+        if message:
+            say(message)
+        self._trainer.should_stop = True
 
     def _schedule(self, number: int, first_epoch: int) -> None:
         """Make the next epoch the first of a round. Checkpoints until then are of the last one."""
         self._upcoming = number
         self._serve(number, first_epoch)
-        self._limits.count_from(first_epoch, self.trainer.global_step)
+        self.limits.count_from(first_epoch, self._trainer.global_step)
         self._stops.clear()
 
     def _serve(self, number: int, first_epoch: int) -> None:
-        seed = seeding.derive(self.progress.seed, "order", number)
-        self.data._serving = Serving(self.data._labels_up_to(number), seed, first_epoch)
-        self._limits.fit_to(len(self.data.train_dataloader()))
-        internals.drop_train_loader(self.trainer)
+        self._labels = self._job.training_labels(number)
+        seed = derive_seed(self._progress.seed, "order", number)
+        self._data.al_targets = Targets(self._labels, seed, first_epoch)
+        self.limits.fit_to(len(self._data.train_dataloader()))
+        internals.drop_train_loader(self._trainer)
 
     def _begin(self, number: int) -> None:
-        trainer, progress = self.trainer, self.progress
+        trainer, progress = self._trainer, self._progress
         progress.round, progress.finished, self._upcoming = number, False, None
         progress.first_epoch, progress.first_step = trainer.current_epoch, trainer.global_step
-        progress.trained_on = digest(self.data._labels_up_to(number))
-        if self._plan.reset and progress.weights is not None:
-            fresh_start.restore_weights(trainer.lightning_module, progress.weights)
-        self._limits.count_from(0, 0)  # so that `estimated_stepping_batches` is of one round
-        self.rebuild_optimizers()
-        self._limits.count_from(progress.first_epoch, progress.first_step)
-        fresh_start.forget_scores(trainer)
+        progress.trained_on, self._is_new_round = digest(self._labels), True
+        self.reset.begin_round(progress.weights if self._plan.reset else None)
+        self.limits.count_from(progress.first_epoch, progress.first_step)
+
+    def _enter_round(self) -> None:
+        """Only now have all `on_train_start` hooks run, which may load the initial weights."""
+        module, self._is_new_round = self._trainer.lightning_module, False
+        if self._plan.reset and not self._progress.weights:
+            self._progress.weights = copy_weights(module)
+        picked_with, self._picked_with = self._picked_with, None
+        if picked_with is not None and picked_with != weights_checksum(module):
+            warnings.warn(
+                "The weights changed in `on_train_start`. Every round starts from the new ones, "
+                "but the first query was chosen before that. Load them in `__init__` or `setup`.",
+                stacklevel=2,
+            )
+        _call_hook(self._trainer, "on_round_start")
+
+    def _set_history(self, last_round: int) -> None:
+        self._history = history(self._job, last_round)
+        self._publish(self._history)
+
+    def _logged_metrics(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self._trainer.callback_metrics.items()}
+
+
+def _call_hook(trainer: Trainer, name: str, *arguments: Any) -> list[Any]:
+    """Call a hook of ours on the callbacks that have it, and then on the module."""
+    module = trainer.lightning_module
+    callbacks = [each for each in internals.callbacks(trainer) if hasattr(each, name)]
+    results = [getattr(each, name)(trainer, module, *arguments) for each in callbacks]
+    if callable(own := getattr(module, name, None)):
+        results.append(own(*arguments))
+    return results
+
+
+def _noise_rate(trainer: Trainer) -> dict[str, float]:
+    """The share of wrong labels, as the module's ``RobustLoss`` estimates it, if it has one."""
+    losses = [loss for loss in trainer.lightning_module.modules() if isinstance(loss, RobustLoss)]
+    rates = [loss.estimated_noise_rate for loss in losses]
+    return {"noise_rate": statistics.fmean(rates)} if rates else {}

@@ -3,9 +3,9 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
+from al_lightning import __version__
 from al_lightning.cli import labels
 from al_lightning.cli.messages import plain_messages
 
@@ -27,13 +27,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("al-lightning", description="Deep active learning.")
-    parser.add_argument("--version", action="version", version=version("al-lightning"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="train, select and label, configured by Hydra overrides")
     labels.add_commands(commands.add_parser("labels", help="inspect and change a label store"))
     report = commands.add_parser("report", help="write one HTML page about finished runs")
     report.add_argument(
-        "runs", nargs="+", type=Path, metavar="RUN_DIR", help="the folder of a run or of a sweep"
+        "runs",
+        nargs="+",
+        type=Path,
+        metavar="RUN_DIR",
+        help="the folder of a run or of a sweep, or a label store",
     )
     report.add_argument(
         "-o", "--output", type=Path, help="by default, report.html in the first RUN_DIR"
@@ -45,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 def _report(options: argparse.Namespace) -> None:
     from al_lightning.report.page import write_report
 
-    output = options.output or options.runs[0] / "report.html"
+    first = options.runs[0]
+    output = options.output or (first.parent if first.is_file() else first) / "report.html"
     write_report(options.runs, output)
     print(f"Wrote {output}")

@@ -18,13 +18,13 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from typing_extensions import override
 
+from al_lightning import ActiveLearning, AwaitingLabels
 from al_lightning._checks import check_choice, check_count
 from al_lightning.cli.classifier import Classifier
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import own_task
-from al_lightning.cli.recording import RecordedLearning
+from al_lightning.cli.recording import RunRecorder
 from al_lightning.cli.simulated import simulated_task
-from al_lightning.labels.file_oracle import AwaitingLabels
 
 _FEWEST_STEPS, _FEWEST_EPOCHS = 300, 20
 
@@ -55,9 +55,8 @@ def _fit(settings: dict[str, Any], cleanup: ExitStack) -> None:
     started, folder = time.perf_counter(), Path(settings["output_dir"])
     batch_size = check_count("batch_size", settings["batch_size"])
     loss, stop = _build(settings["loss"]), settings["stop"]
-    learning = RecordedLearning(
+    learning = ActiveLearning(
         _build(settings["selector"]),
-        settings=settings,
         budget=settings["budget"],
         query_size=settings["query_size"],
         seed=settings["seed"],
@@ -67,7 +66,7 @@ def _fit(settings: dict[str, Any], cleanup: ExitStack) -> None:
         task = cleanup.enter_context(own_task(settings["data"], folder))
     else:
         task = simulated_task(settings["data"], settings["seed"])
-    learning.task, data = task, task.data_module(batch_size)
+    data = task.data_module(batch_size)
     seed_everything(settings["seed"], verbose=False)
     model = Classifier(task, loss, **settings["model"])
 
@@ -77,7 +76,11 @@ def _fit(settings: dict[str, Any], cleanup: ExitStack) -> None:
         options["max_steps"] = max(_FEWEST_STEPS, _FEWEST_EPOCHS * math.ceil(labels / batch_size))
     options = {"enable_checkpointing": False, "enable_model_summary": False} | options
     trainer = Trainer(
-        callbacks=[learning, *[_PoolBarsOnly()] * options["enable_progress_bar"]],
+        callbacks=[
+            RunRecorder(settings, task, data),
+            learning,
+            *[_PoolBarsOnly()] * options["enable_progress_bar"],
+        ],
         logger=_logger(settings["logger"], folder, cleanup),
         default_root_dir=folder,
         **options,

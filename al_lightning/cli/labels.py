@@ -4,27 +4,19 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from al_lightning._files import write_whole
-from al_lightning.labels.answer_files import AnswerReader
-from al_lightning.labels.file_oracle import STORE_NAME
-from al_lightning.labels.ledger import Ledger
-from al_lightning.labels.spelling import ClassReader, Names
-from al_lightning.labels.store import LabelStore
-from al_lightning.labels.tables import table_bytes
+from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.tables import table_bytes
+from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.records import CORRECTION
+from al_lightning.labels.store import Mode, find_store
+from al_lightning.tasks.spelling import Names
 
 Rows = tuple[Sequence[str], Sequence[Sequence[object]]]
-
-
-class _Open(NamedTuple):
-    store: LabelStore
-    ledger: Ledger
-    classes: list[str]
-    size: int
 
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
@@ -56,43 +48,49 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
     correct = command("correct", _correct)
     correct.add_argument("id", metavar="ID")
     correct.add_argument("label", metavar="LABEL", help="a class, or `skip` to withdraw the label")
+    reopen = command("reopen", _reopen)
+    reopen.add_argument("ids", nargs="*", metavar="ID", help="by default, every skipped example")
+    command("accept", _accept)
+    classes = command("classes", _classes)
+    classes.add_argument(
+        "change",
+        nargs="?",
+        choices=["add", "rename", "merge"],
+        help="`add NAME...`, `rename OLD NEW` or `merge NAME INTO`; without one, list the classes",
+    )
+    classes.add_argument("names", nargs="*", metavar="NAME")
 
 
 def _status(options: argparse.Namespace) -> None:
     """Count the labels, skips and open questions."""
-    with _opened(options.store, "read") as (store, ledger, classes, size):
-        counts = Counter(answer.label for answer in ledger.current().values())
-        skipped, pending = counts.pop(None, 0), ledger.pending()
+    with _opened(options, "read") as job:
+        records, values, pending = job.records, job.values().values(), job.records.pending()
+        counts = Counter(job.task.spell(value) for value in values if value is not None)
         queries = ", ".join(map(str, sorted({question.query for question in pending})))
         lines = [
-            f"Store:       {store.path}",
-            f"Examples:    {size}",
+            f"Store:       {job.store and job.store.path}",
+            f"Examples:    {job.ids.size}",
             f"Labelled:    {counts.total()}",
-            f"Skipped:     {skipped}",
+            f"Skipped:     {len(values) - counts.total()}",
             f"Waiting:     {len(pending)}" + (f" (query {queries})" if pending else ""),
-            f"Corrections: {len(ledger.answers) - len(ledger.current())}",
-            f"Rounds:      {len(ledger.results)}",
+            f"Corrections: {sum(answer.kind == CORRECTION for answer in records.answers)}",
+            f"Rounds:      {len(records.rounds)}",
             "Labels per class:",
-            *(f"{counts[number]:>8}  {name}" for number, name in enumerate(classes)),
+            *(f"{counts[name]:>8}  {name}" for name in job.task.classes.names),
         ]
     print("\n".join(lines))
 
 
 def _export(options: argparse.Namespace) -> None:
     """Write the labels as CSV."""
-    with _opened(options.store, "read") as (_, ledger, classes, _):
-        spell = ClassReader(classes).spell
-    answers = ledger.answers if options.history else ledger.current().values()
-    table: Rows = (
-        ("id", "label", "round", "source"),
-        [(answer.id, spell(answer.label), answer.round, answer.source) for answer in answers],
-    )
-    header, rows = _suspects(ledger, spell) if options.suspects else table
+    with _opened(options, "read") as job:
+        table = _suspects if options.suspects else _history if options.history else _labels
+        header, rows = table(job)
     if options.output is None:
         sys.stdout.buffer.write(table_bytes(header, rows))
         return
     # Even `--overwrite` must not let a slip of the hand replace the store itself.
-    if options.output.exists() and options.output.samefile(_find(options.store)):
+    if options.output.exists() and options.output.samefile(find_store(options.store)):
         raise FileExistsError(f"{options.output} is the label store. Name another file.")
     if options.output.exists() and not options.overwrite:
         raise FileExistsError(
@@ -105,37 +103,53 @@ def _export(options: argparse.Namespace) -> None:
         print("Fill in `label` where `current` is wrong, then use `labels import --correct`.")
 
 
-def _suspects(ledger: Ledger, spell: Callable[[int | None], str]) -> Rows:
-    """The last round's suspects, less those that someone has corrected already."""
-    if not ledger.results:
-        raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
-    current = ledger.current()
-    answered = Counter(answer.id for answer in ledger.answers if answer.label is not None)
-    suspects = [
-        suspect
-        for suspect in ledger.results[max(ledger.results)].suspects
-        if answered[suspect.id] == 1 and current[suspect.id].label is not None
+def _labels(job: LabelingJob) -> Rows:
+    standing, spell = job.records.standing, job.task.spell
+    return ("id", "label", "round", "source"), [
+        (id_, spell(value), standing[id_][0].round, standing[id_][-1].source)
+        for id_, value in job.values().items()
     ]
-    shown = "file" if any(suspect.file for suspect in suspects) else "text"
-    return ("id", "label", shown, "current", "guess", "score"), [
-        (s.id, "", s.file or s.text, spell(current[s.id].label), spell(s.guess), round(s.score, 4))
-        for s in suspects
+
+
+def _history(job: LabelingJob) -> Rows:
+    spell = job.task.spell
+    return ("id", "label", "round", "source", "kind", "annotator", "time"), [
+        (row.id, spell(row.value), row.round, row.source, row.kind, row.annotator, row.time)
+        for row in job.records.answers
+    ]
+
+
+def _suspects(job: LabelingJob) -> Rows:
+    """The last round's suspects, less those that someone has corrected already."""
+    records, values, spell = job.records, job.values(), job.task.spell
+    if not records.rounds:
+        raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
+    suspects = [
+        (suspect, job.shown(suspect.id))
+        for suspect in records.rounds[max(records.rounds)].suspects
+        if values.get(suspect.id) is not None
+        and all(row.kind != CORRECTION for row in records.standing[suspect.id])
+    ]
+    column = "file" if any(shown.file for _, shown in suspects) else "text"
+    return ("id", "label", column, "current", "guess", "score"), [
+        (id_, "", shown.file or shown.text, spell(values[id_]), spell(guess), round(score, 4))
+        for (id_, score, guess), shown in suspects
     ]
 
 
 def _import(options: argparse.Namespace) -> None:
     """Store the answers in files: all of them or, if any is faulty, none."""
-    with _opened(options.store, "write") as (store, ledger, classes, _):
-        known = ledger.current()
+    with _opened(options, "write") as job:
+        known = set(job.records.standing)
         reader = AnswerReader(
-            classes,
-            [*store.ids(), *known],
+            job.task,
+            [*job.ids, *known],
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         for path in options.files:
             reader.read(path)
-        answers = reader.news(ledger, correct=options.correct)
-        store.commit(Ledger(answers))
+        with job.changing():
+            answers = job.answer(reader.news(job, correct=options.correct))
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
     corrected = sum(answer.id in known for answer in answers)
@@ -144,35 +158,59 @@ def _import(options: argparse.Namespace) -> None:
 
 def _correct(options: argparse.Namespace) -> None:
     """Replace one answer. The earlier one stays in the store's history."""
-    with _opened(options.store, "write") as (store, ledger, classes, _):
-        current, read_class = ledger.current(), ClassReader(classes)
-        ids = Names(current).matches(options.id)
-        if not ids:
-            raise ValueError(
-                f"The id {options.id!r} has no answer to correct. `labels export` lists those that "
-                "have, and `labels import` adds new ones."
-            )
-        if len(ids) > 1:
-            raise ValueError(f"The id {options.id!r} could be any of {ids}. Spell it exactly.")
-        before, after = current[ids[0]].label, read_class(options.label)
-        if after != before:
-            store.commit(Ledger(ledger.new_answers([(ids[0], after, "correction")])))
-    print(f"{ids[0]}: {read_class.spell(before)} -> {read_class.spell(after)}")
+    with _opened(options, "write") as job, job.changing():
+        values, spell = job.values(), job.task.spell
+        id_ = _one_id(
+            Names(values),
+            options.id,
+            "has no answer to correct. `labels export` lists those that have, and `labels import` "
+            "adds new ones",
+        )
+        before, after = values[id_], job.task.read(options.label)
+        if spell(after) != spell(before):
+            job.answer([Reply(id_, after, "correction", CORRECTION)])
+    print(f"{id_}: {spell(before)} -> {spell(after)}")
 
 
-def _find(path: Path) -> Path:
-    for candidate in (path, path / STORE_NAME, path / "labels" / STORE_NAME):
-        if candidate.is_file():
-            return candidate
-    raise FileNotFoundError(
-        f"There is no label store at {path}. Give the store's file, a FileOracle's folder, or the "
-        "`output_dir` of a run on your own data."
-    )
+def _reopen(options: argparse.Namespace) -> None:
+    """Return skipped examples to the pool, so that they may be asked about again."""
+    with _opened(options, "write") as job, job.changing():
+        skips = Names(id_ for id_, value in job.values().items() if value is None)
+        fault = "is not skipped. `labels export` lists those that are"
+        reopened = job.reopen([_one_id(skips, cell, fault) for cell in options.ids] or None)
+    print(f"Returned {len(reopened)} skipped examples to the pool.")
 
 
-@contextmanager
-def _opened(path: Path, mode: Literal["read", "write"]) -> Iterator[_Open]:
-    with LabelStore(_find(path), mode) as store:
-        if (identity := store.identity()) is None:
-            raise ValueError(f"No run has used {store.path} yet, so it has no classes. Run one.")
-        yield _Open(store, store.read(), identity.classes, identity.size)
+def _accept(options: argparse.Namespace) -> None:
+    """Keep the labels for examples whose content has changed, such as converted images."""
+    with _opened(options, "write") as job:
+        assert job.store is not None
+        job.store.note_fingerprints({}, replace=True)
+    print("The next run takes the examples as they now are.")
+
+
+def _classes(options: argparse.Namespace) -> None:
+    """List, add, rename or merge classes. No answer is lost."""
+    change, names = options.change, options.names
+    if change and (not names or (change != "add" and len(names) != 2)):
+        forms = {"add": "NAME...", "rename": "OLD NEW", "merge": "NAME INTO"}
+        raise ValueError(
+            f"Write it as `al-lightning labels classes STORE {change} {forms[change]}`."
+        )
+    with _opened(options, "write" if change else "read") as job:
+        if change:
+            job.change_classes(change, *names)
+        print("\n".join(job.task.classes.names))
+
+
+def _one_id(ids: Names, cell: str, fault: str) -> str:
+    matches = ids.matches(cell)
+    if not matches:
+        raise ValueError(f"The id {cell!r} {fault}.")
+    if len(matches) > 1:
+        raise ValueError(f"The id {cell!r} could be any of {matches}. Spell it exactly.")
+    return matches[0]
+
+
+def _opened(options: argparse.Namespace, mode: Mode) -> AbstractContextManager[LabelingJob]:
+    return LabelingJob.of_store(find_store(options.store), mode)

@@ -11,18 +11,19 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from al_lightning._checks import check_count
-from al_lightning.cli.fingerprints import check_and_note
 from al_lightning.cli.image_folder import list_images, list_test_images
 from al_lightning.cli.listing import Listing
 from al_lightning.cli.task import Task
 from al_lightning.cli.text_table import list_texts
 from al_lightning.features.cache import cached_features
-from al_lightning.labels.answer_files import AnswerReader
-from al_lightning.labels.classes import class_names
-from al_lightning.labels.file_oracle import FileOracle
-from al_lightning.labels.ledger import Answer, Ledger
-from al_lightning.labels.tables import read_text
+from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.tables import read_text
+from al_lightning.labels.ids import Ids
+from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.models.backbone import Backbone
+from al_lightning.oracles.files import FileOracle
+from al_lightning.tasks import Classification
+from al_lightning.tasks.classes import class_names
 
 _MAX_CLASS_BYTES = 10_000_000
 
@@ -56,12 +57,15 @@ def own_task(options: dict[str, Any], output_dir: Path) -> Iterator[Task]:
     oracle = FileOracle(paths["answers"], **shown)
     task = Task(inputs, classes, backbone=arguments)
     task.options.update(ids=ids, labeled=labeled, oracle=oracle)
+    task.options["fingerprint"] = partial(_content, list(examples.values()), images)
     if test is not None:
         test_ids, test_inputs = embed(test, paths["test"])
         task.test = TensorDataset(test_inputs, torch.tensor([test.labels[i] for i in test_ids]))
-    check_and_note(oracle.folder, examples, are_files=images)
     yield task
-    check_and_note(oracle.folder, examples, are_files=images)
+
+
+def _content(examples: list[str], are_files: bool, index: int) -> str | bytes:
+    return Path(examples[index]).read_bytes() if are_files else examples[index]
 
 
 def _classes(given: Any) -> list[str]:
@@ -94,14 +98,15 @@ def _listings(
 
 
 def _starting_labels(path: Path, pool: Listing, classes: list[str]) -> dict[str, int | None]:
+    job = LabelingJob(Classification.of(classes), Ids(0))
+    job.answer(Reply(id_, label, "start") for id_, label in pool.labels.items())
     reader = AnswerReader(
-        classes,
+        job.task,
         pool.examples,
         unknown_id=f"The data has ids such as {next(iter(pool.examples))!r}. Correct or delete it",
     )
     reader.read(path)
-    known = Ledger([Answer(id_, label, 0, "start") for id_, label in pool.labels.items()])
-    return {answer.id: answer.label for answer in reader.news(known)}
+    return {reply.id: reply.value for reply in reader.news(job)}
 
 
 def _embedded(

@@ -8,8 +8,8 @@ from torch.utils.data import TensorDataset
 
 from al_lightning._checks import check_choice
 from al_lightning.cli.task import Task
-from al_lightning.labels.classes import numbered
-from al_lightning.labels.noisy_oracle import NoisyOracle
+from al_lightning.oracles.simulated import NoisyOracle
+from al_lightning.tasks.classes import numbered
 
 _TORCHVISION = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
 

@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 
 from al_lightning.cli.listing import Listing
-from al_lightning.labels.spelling import ClassReader
-from al_lightning.labels.tables import FileFaults, parse_table, read_text
+from al_lightning.labels.files.tables import FileFaults, parse_table, read_text
+from al_lightning.tasks import Classification
 
 MAX_BYTES = 500_000_000
 
@@ -41,13 +41,13 @@ def list_texts(
     examples: dict[str, str] = {}
     labels: dict[str, int | None] = {}
     first_rows: dict[str, int] = {}
-    read_class, empty = ClassReader(classes), []
+    read_class, empty = Classification.of(classes).read, []
     for number, row in table.rows.items():
         content, cell = row[text].replace("\r\n", "\n").strip(), row.get(label, "").strip()
         if not content:
             empty.append(number)
             continue
-        id_ = str(number) if is_test else row[key].strip() if key in row else _id_of(content)
+        id_ = str(number) if is_test else row[key].strip() if key in row else text_id(content)
         first, problems = first_rows.setdefault(id_, number), []
         if not id_:
             problems.append("the id is empty. Give every text an id of its own")
@@ -70,6 +70,6 @@ def list_texts(
     return Listing(dict(sorted(examples.items())), labels)
 
 
-def _id_of(text: str) -> str:
+def text_id(text: str) -> str:
     """Stores hold these ids. The letter keeps a spreadsheet from reading one as a number."""
     return "t" + hashlib.sha256(text.encode()).hexdigest()[:16]

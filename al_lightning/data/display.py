@@ -1,7 +1,6 @@
 """Turning an example into something that a person can look at."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,33 +8,36 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Subset
 
-from al_lightning.data.examples import TargetKey, inputs
+from al_lightning.features.batches import TargetKey, field_at, inputs
 from al_lightning.features.images import open_image
-from al_lightning.labels.file_oracle import Display
 
 THUMBNAIL = (96, 96)
 _SMALLEST_SIDE = 8  # a smaller matrix is more likely a table of features
 
 
+class Display(NamedTuple):
+    text: str | None = None
+    file: str | None = None
+    image: Image.Image | None = None
+
+
 def display(dataset: Any, key: TargetKey, index: int) -> Display:
     example = dataset[index]
-    fields = inputs(example, key)
-    if isinstance(example, Mapping) and "text" in example:
-        fields.insert(0, example["text"])
+    fields = [field_at(example, ("text",)), *inputs(example, key)]
     image = next(filter(None, map(_as_image, fields)), None)
     text = next((field for field in fields if isinstance(field, str)), None)
     return Display(None if image else text, _file(dataset, index), image)
 
 
-def thumbnail(shown: Display) -> Image.Image | None:
+def thumbnail(file: str | None, image: Image.Image | None) -> Image.Image | None:
     """A small picture of the example: from its file, which has the true colours, if it has one."""
-    if shown.file is not None:
+    if file is not None:
         try:
-            image = open_image(shown.file, at_least=max(THUMBNAIL))
+            image = open_image(file, at_least=max(THUMBNAIL))
         except ValueError:  # the model may read what Pillow can't, and no picture is worth a run
             return None
-    elif shown.image is not None:
-        image = shown.image.copy()
+    elif image is not None:
+        image = image.copy()
     else:
         return None
     image.thumbnail(THUMBNAIL)

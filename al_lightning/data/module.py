@@ -3,31 +3,29 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
-from torch.utils.data import DataLoader, Dataset, default_collate
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch.utils.data import DataLoader, Dataset
 from typing_extensions import override
 
 from al_lightning._checks import check_count, check_lightning_import
-from al_lightning._mailbox import Mailbox
-from al_lightning.data.sampler import RoundSampler
-from al_lightning.data.source import Source
-from al_lightning.data.views import Relabeled, WholeBatches
-from al_lightning.labels.classes import class_names, numbered
-from al_lightning.labels.file_oracle import STORE_NAME, FileOracle
-from al_lightning.labels.ids import Ids, as_texts
-from al_lightning.labels.ledger import Answer, Ledger
-from al_lightning.labels.store import LabelStore
-
-
-class Serving(NamedTuple):
-    """What the training loader holds for one round, and what decides its order."""
-
-    labels: dict[int, int]
-    seed: int
-    first_epoch: int = 0
+from al_lightning.data import wrapped
+from al_lightning.data.examples import Examples
+from al_lightning.data.job_link import JobLink
+from al_lightning.data.loaders import (
+    Loaders,
+    Targets,
+    checked_options,
+    default_options,
+    plain_loader,
+)
+from al_lightning.oracles import Oracle
+from al_lightning.oracles.function import as_oracle
+from al_lightning.tasks import Classification
+from al_lightning.tasks.spelling import as_texts
 
 
 class ActiveDataModule(LightningDataModule):
@@ -37,21 +35,24 @@ class ActiveDataModule(LightningDataModule):
 
     Args:
         train: A map-style data set of every example, labelled or not. An example is a tuple, a
-            dict or, with an oracle, a bare input.
+            dict, a data class, a PyTorch Geometric graph or, with an oracle, a bare input.
         val: The validation set, with its own labels.
         test: The test set, with its own labels.
         batch_size: For training, validation and testing.
         query_view: The examples of ``train`` without augmentation, to select from.
         query_batch_size: For passes over the pool. By default, four times ``batch_size``.
         labeled: Indices that are labelled at the start, by the oracle if there is one, or a
-            mapping from such indices to their labels.
+            mapping from such indices to their labels, with None for a skip.
         oracle: A function from a list of indices to a list of labels, with None for an example
-            that can't be labelled, or a ``FileOracle``. With one, the targets in ``train`` are
+            that can't be labelled, or an ``Oracle``. With one, the targets in ``train`` are
             never used. Without one, they are revealed as a simulation.
         store: The path of a label store, which is created or continued.
-        classes: The class names, in the order of the model's logits.
+        classes: The class names, in the order of the model's logits. If they are integers, an
+            integer answer names its class.
         ids: A stable key for each example, so that stored labels survive a change of order.
         target_key: The label's position in a tuple or key in a dict, if it isn't found.
+        fingerprint: A function from an index to that example's content, as text or bytes. A run
+            warns when some asked examples have changed, and stops when most have.
         **loader_options: ``num_workers``, ``collate_fn`` and other ``DataLoader`` options.
     """
 
@@ -65,43 +66,37 @@ class ActiveDataModule(LightningDataModule):
         query_view: Dataset | None = None,
         query_batch_size: int | None = None,
         labeled: Sequence[int] | Mapping[int, Any] | None = None,
-        oracle: Callable[[list[int]], Sequence[Any]] | FileOracle | None = None,
+        oracle: Callable[[list[int]], Sequence[Any]] | Oracle | None = None,
         store: str | os.PathLike[str] | None = None,
-        classes: Sequence[str] | None = None,
+        classes: Sequence[str] | Sequence[int] | None = None,
         ids: Iterable[Any] | None = None,
         target_key: int | str | None = None,
+        fingerprint: Callable[[int], str | bytes] | None = None,
         **loader_options: Any,
     ) -> None:
         super().__init__()
-        if not (oracle is None or callable(oracle) or isinstance(oracle, FileOracle)):
-            raise TypeError(
-                "`oracle` must be a function from a list of indices to a list of labels, or a "
-                f"FileOracle, got {type(oracle).__name__}."
-            )
-        if store is None and isinstance(oracle, FileOracle):
-            store = oracle.folder / STORE_NAME
+        source = None if oracle is None else as_oracle(oracle)
+        store = store if store is not None or source is None else source.store
         if query_batch_size is not None:
             check_count("query_batch_size", query_batch_size)
         self.batch_size = check_count("batch_size", batch_size)
         self._query_batch_size = query_batch_size
-        self._loader_options = _checked(loader_options)
-        self._oracle = oracle
-        self._store = None if store is None else Path(store).expanduser()
-        self._classes = None if classes is None else class_names(classes)
-        self._source_options: dict[str, Any] = {
+        self._loader_options = checked_options(loader_options)
+        task = Classification.of(classes)
+        self._example_options: dict[str, Any] = {
+            "task": task,
             "query_view": query_view,
             "labeled": labeled,
-            "oracle": oracle,
-            "classes": self._classes,
+            "oracle": source,
             "ids": None if ids is None else as_texts(ids),
             "target_key": target_key,
+            "fingerprint": fingerprint,
         }
-        self._source: Source | None = None
-        self._ids, self._pool = Ids(0), cast(Sequence[int], ())
+        path = None if store is None else Path(store).expanduser()
+        # What the callback works with. The odd names leave a wrapped module's own uncovered.
+        self.al_link = JobLink(task, source, path, self._example_options["ids"])
+        self.al_targets: Targets | None = None
         self._bind(train)
-        self._known: Ledger | None = None
-        self._serving: Serving | None = None
-        self._mailbox = Mailbox()
         # Lightning takes a loader method's mere presence to mean that there is such a split.
         self._val, self._test = val, test
         if val is not None:
@@ -117,14 +112,12 @@ class ActiveDataModule(LightningDataModule):
         the keyword arguments of ``ActiveDataModule``, and indices refer to the data set of
         ``datamodule.train_dataloader()``.
         """
-        from al_lightning.data.wrapped import WrappedDataModule
-
         return WrappedDataModule(datamodule, **options)
 
     @property
     def labels(self) -> dict[int, int]:
         """The class number of each labelled index, in the order the labels arrived."""
-        return self._labels_up_to(None)
+        return self.al_link.job().labels()
 
     @property
     def labeled_indices(self) -> list[int]:
@@ -133,20 +126,18 @@ class ActiveDataModule(LightningDataModule):
 
     @property
     def skipped_indices(self) -> list[int]:
-        """The indices that the oracle could not label. They are never asked again."""
-        return [index for index, answer in self._answers().items() if answer.label is None]
+        """The indices that the oracle could not label. They are not asked again unless reopened."""
+        return self.al_link.job().skipped()
 
     @property
     def unlabeled_indices(self) -> list[int]:
         """The indices that are neither labelled nor skipped."""
-        answered = self._answers()
-        return [index for index in self._pool if index not in answered]
+        return self.al_link.job().unlabeled().tolist()
 
     @property
     def store(self) -> Path | None:
         """The path of the label store, if there is one."""
-        self._ledger()
-        return self._store
+        return self.al_link.store
 
     @property
     def trainer(self) -> Trainer | None:
@@ -159,123 +150,96 @@ class ActiveDataModule(LightningDataModule):
 
     @override
     def train_dataloader(self) -> DataLoader:
-        serving = self._serving or Serving(self.labels, torch.initial_seed() % 2**62)
-        if not serving.labels:
+        targets = self.al_targets or Targets(
+            self.al_link.job().training_labels(), torch.initial_seed() % 2**62
+        )
+        if not targets.labels:
             raise RuntimeError(
                 "No example is labelled, so there is nothing to train on. Add `MaxiMinSelection` "
                 "to the Trainer's callbacks, or pass `labeled`."
             )
-        source, trainer = self._bound_source, self.trainer
+        trainer = self.trainer
         ranks, rank = (trainer.world_size, trainer.global_rank) if trainer else (1, 0)
-        # BatchNorm can't train on a batch of one, so such a model never gets one.
-        lone_is_fatal = trainer is not None and _has_batch_norm(trainer.lightning_module)
-        indices = list(serving.labels)
-        if lone_is_fatal and len(indices) <= ranks:
-            indices *= ranks // len(indices) + 1
-        view = Relabeled(source.train, source.key, indices, [serving.labels[i] for i in indices])
-        options = dict(self._loader_options)
-        sampler = RoundSampler(
-            view,
-            ranks=ranks,
-            rank=rank,
-            shuffle=options.pop("shuffle", True),
-            seed=serving.seed,
-            first_epoch=serving.first_epoch,
-        )
-        batch_size = self.batch_size
-        drop_last = options.pop("drop_last", False) and len(sampler) >= batch_size
-        while lone_is_fatal and not drop_last and len(sampler) % batch_size == 1:
-            batch_size += 1
-        options.setdefault("generator", sampler.worker_seeds)
-        return DataLoader(view, batch_size, sampler=sampler, drop_last=drop_last, **options)
+        module = trainer.lightning_module if trainer else None
+        return self.al_loaders().train_loader(targets, module, ranks=ranks, rank=rank)
+
+    def al_loaders(self) -> Loaders:
+        """The loaders for the settings as they are now, which a Tuner may have changed."""
+        pool_batch_size = self._query_batch_size or 4 * self.batch_size
+        return Loaders(self.al_link.examples, self._options(), self.batch_size, pool_batch_size)
 
     def _val_dataloader(self) -> DataLoader:
-        return self._plain_loader(self._val, self.batch_size)
+        return plain_loader(self._val, self.batch_size, self._options())
 
     def _test_dataloader(self) -> DataLoader:
-        return self._plain_loader(self._test, self.batch_size)
+        return plain_loader(self._test, self.batch_size, self._options())
 
-    def _query_loader(self, indices: Sequence[int], dataset: Any = None) -> DataLoader:
-        """Examples of ``dataset``, by default the pool, in order and without their targets."""
-        source = self._bound_source
-        dataset = source.query_view if dataset is None else dataset
-        view = Relabeled(dataset, source.key, indices)
-        fixed: dict[str, Any] = {"persistent_workers": False, "in_order": True}
-        stacks = self._loader_options.get("collate_fn") in (None, default_collate)
-        if stacks and WholeBatches.suits(dataset):
-            view = WholeBatches(dataset, source.key, indices)
-            fixed["collate_fn"] = WholeBatches.collate
-        return self._plain_loader(view, self._query_batch_size or 4 * self.batch_size, **fixed)
-
-    def _plain_loader(self, dataset: Any, batch_size: int, **fixed: Any) -> DataLoader:
-        fixed |= {"shuffle": False, "drop_last": False, "generator": torch.Generator()}
-        return DataLoader(dataset, batch_size, **self._loader_options | fixed)
+    def _options(self) -> dict[str, Any]:
+        defaults = default_options(self.al_link.examples) if self.al_link.is_bound else {}
+        return defaults | self._loader_options
 
     def _bind(self, train: Any, pool: list[int] | None = None) -> None:
         """Take ``train`` as the data set, of which ``pool``, or else all, may be labelled."""
-        self._source = Source(train, **self._source_options)
-        self._ids, self._pool = self._source.ids, pool or range(len(train))
+        self.al_link.bind(Examples(train, pool, **self._example_options))
 
-    @property
-    def _bound_source(self) -> Source:
-        if self._source is None:
-            raise RuntimeError("The training set isn't known yet. Call `setup('fit')` first.")
-        return self._source
-
-    def _ledger(self) -> Ledger:
-        """The run's ledger. Before any fit, that is the store's, with the starting labels."""
-        if (message := self._mailbox.receive()) is not None:
-            self._known = Ledger.from_plain(message["ledger"])
-            self._store = message["store"] and Path(message["store"])
-            self._ids = Ids(message["size"], self._source_options["ids"])
-            self._pool = message["pool"] or range(message["size"])
-        if self._known is not None or self._source is None:
-            return self._known or Ledger()
-        ledger, ids = Ledger(), self._ids
-        if self._store is not None and self._store.exists():
-            with LabelStore(self._store, "read") as store:
-                stored = store.identity()
-                classes = self._classes or numbered(len(stored.classes) if stored else 0)
-                ledger = store.read_for(self._source.identity(classes), ids)
-        start = [(ids[i], n, "start") for i, n in self._source.start.items() if n is not None]
-        ledger.extend(Ledger(ledger.new_answers(list(start))).beyond(ledger))
-        return ledger
-
-    def _tell_parent(self) -> None:
-        """From a spawned worker, update the parent's copy of this object."""
-        self._mailbox.send(
-            {
-                "ledger": self._ledger().to_plain(),
-                "store": self._store and str(self._store),
-                "size": self._ids.size,
-                "pool": None if isinstance(self._pool, range) else self._pool,
-            }
-        )
-
-    def _answers(self) -> dict[int, Answer]:
-        """The current answers by index. Those for examples that are gone stay in the store."""
-        answers, ids = self._ledger().current(), self._ids
-        return {ids.index(id_): answer for id_, answer in answers.items() if id_ in ids}
-
-    def _labels_up_to(self, round_: int | None) -> dict[int, int]:
-        return {
-            index: answer.label
-            for index, answer in self._answers().items()
-            if answer.label is not None and (round_ is None or answer.round <= round_)
-        }
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of release 1 is built anew from its arguments."""
+        if (options := state.pop("_source_options", None)) is not None:
+            source, known = state.pop("_source"), state.pop("_known")
+            rest = {"store": state["_store"], "batch_size": state["batch_size"]}
+            ActiveDataModule.__init__(self, source and source.train, **options, **rest)
+            state.pop("_mailbox")
+            if known is not None and source is not None and state["_store"] is None:
+                self.al_link.restore_release_1(vars(known))
+        self.__dict__.update(state)
 
 
-def _checked(loader_options: dict[str, Any]) -> dict[str, Any]:
-    for name in ("sampler", "batch_sampler"):
-        if loader_options.pop(name, None) is not None:
-            raise ValueError(
-                f"`{name}` can't be used, because the labelled examples change every round. "
-                "Leave it out, and weight classes in the loss if you need to."
+class WrappedDataModule(ActiveDataModule):
+    """Learns its data set from the wrapped module's training loader, once that is set up."""
+
+    def __init__(self, datamodule: LightningDataModule, **options: Any) -> None:
+        check_lightning_import(datamodule)
+        if not isinstance(datamodule, LightningDataModule):
+            raise TypeError(
+                f"`wrap` takes a LightningDataModule, got {type(datamodule).__name__}. "
+                "For a data set, use `ActiveDataModule(train)`."
             )
-    DataLoader(range(1), **loader_options)  # type: ignore[arg-type]  # fails on a bad option
-    return loader_options
+        super().__init__(None, **options)  # type: ignore[arg-type]
+        self._wrapped = datamodule
+        self._given_options = self._loader_options
+        self._keeps_batch_size = "batch_size" not in options
+        self.prepare_data_per_node = datamodule.prepare_data_per_node
+        self._hparams, self._hparams_initial = datamodule.hparams, datamodule.hparams_initial
+        # Only hooks that the user wrote: Lightning prefers a data module's to the model's.
+        for hook in wrapped.HOOKS:
+            if is_overridden(hook, datamodule):
+                self.__dict__.setdefault(hook, getattr(datamodule, hook))
 
+    def __getattr__(self, name: str) -> Any:
+        """Models often read ``self.trainer.datamodule.num_classes`` and the like."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._wrapped, name)
 
-def _has_batch_norm(module: torch.nn.Module | None) -> bool:
-    layers = () if module is None else module.modules()
-    return any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in layers)
+    @override
+    def prepare_data(self) -> None:
+        self._wrapped.trainer = self.trainer
+        self._wrapped.prepare_data()
+
+    @override
+    def setup(self, stage: str) -> None:
+        self._wrapped.trainer = self.trainer
+        self._wrapped.setup(stage)
+        if stage == "fit":
+            self._adopt(self._wrapped.train_dataloader())
+
+    @override
+    def _bind(self, train: Any, pool: list[int] | None = None) -> None:
+        if train is not None:
+            super()._bind(train, pool)
+
+    def _adopt(self, loader: Any) -> None:
+        self._bind(*wrapped.data_set_of(loader))
+        if self._keeps_batch_size:  # only once, since a Tuner may change it
+            self.batch_size, self._keeps_batch_size = wrapped.batch_size_of(loader), False
+        self._loader_options = wrapped.options_of(loader, self._given_options)

@@ -1,1 +1,1 @@
-"""The label store, the oracles and the label files. Nothing here imports torch or Lightning."""
+"""Questions, answers and their store. Nothing here imports torch or Lightning."""

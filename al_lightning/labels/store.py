@@ -3,40 +3,54 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+import time
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from al_lightning.labels.identity import Identity, mismatch
-from al_lightning.labels.ids import Ids
-from al_lightning.labels.ledger import Ledger
+from al_lightning.labels import migrations
+from al_lightning.labels.ids import Fingerprint, Ids
+from al_lightning.labels.records import ROW_TYPES, Shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"ALLS")
+STORE_NAME = "labels.db"
+Mode = Literal["read", "write", "train"]
 
 _SCHEMA = f"""
-BEGIN;
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE data_set (classes TEXT NOT NULL, size INTEGER NOT NULL, sketch TEXT NOT NULL);
-CREATE TABLE examples (id TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE answers (
-    position INTEGER PRIMARY KEY, id TEXT NOT NULL, label INTEGER, round INTEGER NOT NULL,
-    source TEXT NOT NULL, time TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS examples (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE fingerprints (id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE shown (id TEXT PRIMARY KEY, text TEXT, file TEXT, image BLOB);
+CREATE TABLE class_changes (
+    position INTEGER PRIMARY KEY, action TEXT NOT NULL, identity INTEGER NOT NULL,
+    name TEXT NOT NULL, "into" INTEGER, time TEXT NOT NULL
 );
 CREATE TABLE questions (
-    position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, query INTEGER NOT NULL,
-    round INTEGER NOT NULL, score REAL, guess INTEGER, confidence REAL
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, query INTEGER NOT NULL, round INTEGER NOT NULL,
+    score REAL, guess TEXT, confidence REAL, purpose TEXT NOT NULL, probability REAL, ranking TEXT,
+    UNIQUE (id, query)
+);
+CREATE TABLE submissions (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, query INTEGER NOT NULL, oracle TEXT NOT NULL
+);
+CREATE TABLE answers (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, value TEXT, round INTEGER NOT NULL,
+    source TEXT NOT NULL, kind TEXT NOT NULL, query INTEGER, annotator TEXT, duration REAL,
+    key TEXT UNIQUE, time TEXT NOT NULL
 );
 CREATE TABLE rounds (
-    round INTEGER PRIMARY KEY, labeled INTEGER NOT NULL, metrics TEXT NOT NULL,
-    suspects TEXT NOT NULL
-);
-COMMIT;
+    position INTEGER PRIMARY KEY AUTOINCREMENT, round INTEGER NOT NULL UNIQUE ON CONFLICT REPLACE,
+    labeled INTEGER NOT NULL, metrics TEXT NOT NULL, suspects TEXT NOT NULL
+)
 """
-_ANSWER = "id, label, round, source"
-_QUESTION = "id, query, round, score, guess, confidence"
+_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects"}
+_WAIT = 60.0  # seconds, for another process's transaction to end
 
 
 class LabelStoreError(RuntimeError):
@@ -44,112 +58,205 @@ class LabelStoreError(RuntimeError):
 
 
 class LabelStore:
-    """An open store. With ``mode="write"`` it is created if need be, and locked until closed."""
+    """A store's file, to be opened in a ``with`` block. Several may be open on one file.
 
-    def __init__(self, path: str | os.PathLike[str], mode: Literal["read", "write"]) -> None:
-        self.path = Path(path).resolve()
-        with ExitStack() as stack, self._explained():
-            if mode == "write":
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._lock(stack)
-            # Readers open for writing too, so that SQLite can roll back a killed writer's journal.
-            uri = f"{self.path.as_uri()}?mode={'rwc' if mode == 'write' else 'rw'}"
-            self._db = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
-            self._db.execute("PRAGMA synchronous = EXTRA")
-            self._check_or_create()
-            self._opened = stack.pop_all()
+    Args:
+        mode: ``"read"`` changes nothing, and sees an older version as if it were migrated.
+            ``"write"`` creates or migrates the file if need be. ``"train"`` does too, and keeps
+            any other trainer out until it is closed.
+    """
 
-    def close(self) -> None:
-        self._opened.close()
+    def __init__(self, path: str | os.PathLike[str], mode: Mode) -> None:
+        self.path, self._mode = Path(path).resolve(), mode
+        self._seen = dict.fromkeys(ROW_TYPES, 0)
+        self.is_old = False
 
     def __enter__(self) -> Self:
+        with ExitStack() as stack, self._explained():
+            if self._mode != "read":
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self._mode == "train":
+                stack.enter_context(self._lock())
+            if not self.path.exists():
+                self._create()
+            if self.path.stat().st_size == 0:
+                raise sqlite3.DatabaseError("the file is empty; for a new store, delete it")
+            # Readers may write too, so that SQLite can roll back a killed writer's journal.
+            self._db = stack.enter_context(_connect(self.path))
+            if self._checked_version() < FORMAT_VERSION:
+                self._upgrade(stack)
+            self._opened = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._opened.close()
 
-    def identity(self) -> Identity | None:
-        """What the labels were given for, or None if no run has used the store yet."""
+    @contextmanager
+    def transaction(self, *, write: bool = True) -> Iterator[None]:
+        """All writes inside happen or none does. They are on disk when the outermost one ends."""
         with self._explained():
-            row = self._db.execute("SELECT classes, size, sketch FROM data_set").fetchone()
-            return None if row is None else Identity(json.loads(row[0]), row[1], json.loads(row[2]))
+            if self._db.in_transaction:
+                yield
+                return
+            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            with self._db:
+                yield
+
+    def read_new(self) -> dict[str, list[Any]]:
+        """The rows of each table that have been added since the last call."""
+        news, seen = {}, dict(self._seen)
+        with self.transaction(write=False):
+            for table, kind in ROW_TYPES.items():
+                query = f"SELECT * FROM {table} WHERE position > ? ORDER BY position"
+                rows = self._db.execute(query, [seen[table]]).fetchall()
+                seen[table] = rows[-1][0] if rows else seen[table]
+                news[table] = (
+                    list(map(kind, *_converted(kind, rows, _loads, skip=1))) if rows else []
+                )
+        self._seen = seen
+        return news
+
+    def add(self, **tables: list[Any]) -> None:
+        now = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime())
+        with self.transaction():
+            for table, rows in tables.items():
+                kind = ROW_TYPES[table]
+                columns = _converted(kind, rows, json.dumps)
+                if rows and kind._fields[-1] == "time":
+                    columns[-1] = [then or now for then in columns[-1]]
+                marks = ", ?" * len(kind._fields)
+                statement = f"INSERT INTO {table} VALUES (NULL{marks})"
+                self._db.executemany(statement, zip(*columns, strict=True))
+
+    def facts(self) -> dict[str, Any]:
+        """Single values, such as the task and the data set's size. Empty until a run has begun."""
+        return self._read_map("SELECT * FROM facts")
+
+    def note(self, **facts: Any) -> None:
+        self._write_map("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts)
 
     def ids(self) -> Ids:
-        """The ids of the data set, as the latest run saw it."""
-        identity = self.identity()
-        with self._explained():
+        """The ids of the data set as the latest run saw it, in no particular order."""
+        with self.transaction(write=False):
             names = [name for (name,) in self._db.execute("SELECT id FROM examples")]
-        return Ids(len(names), names) if names or identity is None else Ids(identity.size)
+            return Ids(len(names), names) if names else Ids(self.facts().get("size", 0))
 
-    def read(self) -> Ledger:
-        with self._explained(), self._db:
-            self._db.execute("BEGIN")
-            answers = self._db.execute(f"SELECT {_ANSWER} FROM answers ORDER BY position")
-            questions = self._db.execute(f"SELECT {_QUESTION} FROM questions ORDER BY position")
-            results = [
-                (number, labeled, json.loads(metrics), json.loads(suspects))
-                for number, labeled, metrics, suspects in self._db.execute("SELECT * FROM rounds")
-            ]
-            return Ledger.from_plain(
-                {"answers": answers, "questions": questions, "results": results}
-            )
-
-    def read_for(self, identity: Identity, ids: Ids) -> Ledger:
-        """Read the store, unless it belongs to another data set or class list."""
-        stored, ledger = self.identity(), self.read()
-        reason = stored and mismatch(stored, ledger, identity, ids)
-        if reason:
-            raise LabelStoreError(
-                f"The label store {self.path} does not fit this run: {reason}. "
-                "To start afresh, give another `store` path."
-            )
-        return ledger
-
-    def describe(self, identity: Identity, ids: Ids) -> None:
+    def note_ids(self, ids: Ids) -> None:
         """Record the data set, so that labels can be checked and imported without it."""
-        with self._explained(), self._db:
-            self._db.execute("DELETE FROM data_set")
-            self._db.execute(
-                "INSERT INTO data_set VALUES (?, ?, ?)",
-                (json.dumps(identity.classes), identity.size, json.dumps(identity.sketch)),
-            )
-            self._db.execute("DELETE FROM examples")
-            self._db.executemany("INSERT INTO examples VALUES (?)", zip(sorted(ids.names or ())))
+        names = sorted(ids.names or ())
+        digest = zlib.crc32(json.dumps(names).encode())
+        with self.transaction():
+            if self.facts().get("ids_digest") != digest:
+                self._db.execute("DELETE FROM examples")
+                self._db.executemany("INSERT INTO examples VALUES (?)", zip(names))
+            self.note(size=ids.size, ids_digest=digest)
 
-    def commit(self, news: Ledger) -> None:
-        """Add all of ``news`` or none of it. It is on disk when this returns."""
-        results = [
-            (row.round, row.labeled, json.dumps(row.metrics), json.dumps(row.suspects))
-            for row in news.results.values()
-        ]
-        with self._explained(), self._db:
-            add = self._db.executemany
-            add(f"INSERT INTO answers ({_ANSWER}) VALUES (?, ?, ?, ?)", news.answers)
-            add(f"INSERT INTO questions ({_QUESTION}) VALUES (?, ?, ?, ?, ?, ?)", news.questions)
-            add("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?)", results)
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        return self._read_map("SELECT * FROM fingerprints")
 
-    def _lock(self, stack: ExitStack) -> None:
+    def note_fingerprints(self, new: Mapping[str, Fingerprint], *, replace: bool = False) -> None:
+        with self.transaction():
+            if replace:
+                self._db.execute("DELETE FROM fingerprints")
+            self._write_map("INSERT OR REPLACE INTO fingerprints VALUES (?, ?)", new)
+
+    def shown(self, id_: str) -> Shown:
+        with self._explained():
+            row = self._db.execute("SELECT text, file, image FROM shown WHERE id = ?", [id_])
+            return Shown(*row.fetchone() or ())
+
+    def note_shown(self, shown: Mapping[str, Shown]) -> None:
+        """An example keeps its picture unless it is given a new one."""
+        statement = """INSERT INTO shown VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+            SET text = excluded.text, file = excluded.file,
+                image = coalesce(excluded.image, image)"""
+        rows = [(id_, _storable(t), _storable(f), image) for id_, (t, f, image) in shown.items()]
+        with self.transaction():
+            self._db.executemany(statement, rows)
+
+    def _read_map(self, query: str) -> dict[str, Any]:
+        with self._explained():
+            return {key: json.loads(value) for key, value in self._db.execute(query)}
+
+    def _write_map(self, statement: str, values: Mapping[str, Any]) -> None:
+        with self.transaction():
+            self._db.executemany(statement, ((k, json.dumps(v)) for k, v in values.items()))
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
         # An open transaction on a side file. The system drops it when the process dies, forked
-        # loader workers don't inherit it, and the store itself stays readable.
-        lock = stack.enter_context(closing(sqlite3.connect(f"{self.path}.lock", timeout=0)))
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        # loader workers don't inherit it, and the store itself stays free for short transactions.
+        with closing(sqlite3.connect(f"{self.path}.lock", timeout=0)) as lock:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            yield
 
-    def _check_or_create(self) -> None:
-        def pragma(name: str) -> object:
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._mode != "train":
+                stack.enter_context(self._lock())
+            yield
+
+    @contextmanager
+    def _new_file(self, path: Path) -> Iterator[sqlite3.Connection]:
+        """A database that appears at ``path`` whole, or not at all."""
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+        try:
+            with _connect(partial) as db:
+                yield db
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _create(self) -> None:
+        if self._mode == "read":
+            raise LabelStoreError(f"There is no label store {self.path}. Check the path.")
+        with self._alone():
+            if not self.path.exists():
+                with self._new_file(self.path) as db:
+                    db.executescript(f"BEGIN; {_SCHEMA}; COMMIT")
+
+    def _checked_version(self) -> int:
+        def pragma(name: str) -> Any:
             return self._db.execute(f"PRAGMA {name}").fetchone()[0]
 
-        if self.path.stat().st_size == 0 or pragma("page_count") == 0:
-            self._db.executescript(_SCHEMA)
         if pragma("application_id") != APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
-        if (version := pragma("user_version")) != FORMAT_VERSION:
+        if (version := pragma("user_version")) > FORMAT_VERSION:
             raise LabelStoreError(
                 f"The label store {self.path} has format version {version}, from a newer release; "
-                f"this one reads version {FORMAT_VERSION}. Upgrade al-lightning."
+                f"this one reads up to version {FORMAT_VERSION}. Upgrade al-lightning."
             )
         if (verdict := pragma("integrity_check")) != "ok":
             raise sqlite3.DatabaseError(verdict)
+        return version
+
+    def _upgrade(self, stack: ExitStack) -> None:
+        if self._mode == "read":
+            copy = stack.enter_context(_connect(":memory:"))
+            self._db.backup(copy)
+            self._db, self.is_old = copy, True
+            self._migrate()
+            return
+        with self._alone():  # a run of the older release may be writing
+            if (version := self._checked_version()) < FORMAT_VERSION:
+                with self._new_file(Path(f"{self.path}.v{version}.bak")) as backup:
+                    self._db.backup(backup)
+                self._migrate()
+
+    def _migrate(self) -> None:
+        """In one transaction, so that a kill at any point leaves the old version whole."""
+        with self.transaction():
+            content = migrations.read_version_1(self._db, self.path)
+            for table in migrations.REPLACED_TABLES:
+                self._db.execute(f"DROP TABLE {table}")
+            for statement in _SCHEMA.split(";"):
+                self._db.execute(statement)
+            self.add(**content.records.tables())
+            self.note(**content.facts)
+            self.note_fingerprints(content.fingerprints)
+            self.note_shown(content.shown)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -158,7 +265,7 @@ class LabelStore:
         except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
             code = getattr(error, "sqlite_errorname", "")
             if code.startswith("SQLITE_BUSY"):
-                problem = "is in use by another run. Wait for it to end, or give another `store`"
+                problem = "is in use by another run. Wait for it to end, or use another store"
             elif code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
                 problem = f"can't be written ({error}). Free disk space, then run again"
             elif code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
@@ -166,6 +273,51 @@ class LabelStore:
             else:
                 problem = (
                     f"is damaged or is not a label store ({error}). It was left as it was. Restore "
-                    "a backup, try `.recover` in the sqlite3 shell, or give another `store` path"
+                    "a backup, try `.recover` in the sqlite3 shell, or use another store"
                 )
             raise LabelStoreError(f"The label store {self.path} {problem}.") from error
+
+
+def find_store(path: Path) -> Path:
+    """The store that a user means by a file, a FileOracle's folder, or the folder of a run."""
+    for candidate in (path, path / STORE_NAME, path / "labels" / STORE_NAME):
+        if candidate.is_file():
+            return candidate
+    found = sorted(path.glob("labels-*.db"))
+    if len(found) == 1:
+        return found[0]
+    raise FileNotFoundError(
+        f"{path} holds several label stores: {[store.name for store in found]}. Name one."
+        if found
+        else f"There is no label store at {path}. Give the store's file, a FileOracle's folder, "
+        "or the `output_dir` of a run on your own data."
+    )
+
+
+def _connect(path: Path | str) -> closing[sqlite3.Connection]:
+    # A plain path, since SQLite refuses the URI of a file on a Windows network share.
+    db = sqlite3.connect(path, timeout=_WAIT, isolation_level=None, check_same_thread=False)
+    with ExitStack() as stack:
+        stack.callback(db.close)
+        db.execute("PRAGMA synchronous = EXTRA")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS, fsync alone leaves data in the disk's cache
+        stack.pop_all()
+    return closing(db)
+
+
+def _converted(kind: Any, rows: list[Any], convert: Any, *, skip: int = 0) -> list[Any]:
+    """The columns of ``rows``, with ``convert`` applied to those that hold JSON."""
+    return [
+        [None if cell is None else convert(cell) for cell in cells]
+        if name in _JSON_COLUMNS
+        else cells
+        for name, cells in zip(kind._fields, list(zip(*rows, strict=True))[skip:], strict=False)
+    ]
+
+
+def _loads(text: str) -> Any:
+    return int(text) if text.isdecimal() else json.loads(text)  # most are class identities
+
+
+def _storable(text: str | None) -> str | None:
+    return text and text.encode(errors="replace").decode()  # SQLite refuses lone surrogates

@@ -1,1 +1,1 @@
-"""Learning curves and the HTML report, from the files that a run leaves."""
+"""Learning curves and the HTML report, from a label store or the files that a run leaves."""

@@ -23,10 +23,15 @@ _INCIDENTAL = (
     "trainer.accelerator",
     "trainer.enable_progress_bar",
 )
+_ACCURACIES = {
+    "test_acc": "Test accuracy",
+    "val_acc": "Validation accuracy",
+    "estimated_acc": "Estimated accuracy",
+}
 
 
 class Group(NamedTuple):
-    """Runs that differ only in their seed, with their mean test accuracy and its standard error."""
+    """Runs that differ only in their seed, with their mean accuracy and its standard error."""
 
     name: str
     settings: dict[str, str]
@@ -34,6 +39,7 @@ class Group(NamedTuple):
     labels: np.ndarray
     mean: np.ndarray
     error: np.ndarray
+    metric: str
 
 
 class Saving(NamedTuple):
@@ -49,11 +55,15 @@ def grouped(runs: list[Run]) -> list[Group]:
     members = defaultdict(list)
     for run in runs:
         members[tuple(sorted(_flat(run.settings)))].append(run)
-    every = [dict(key) for key in members]
+    every, metric = [dict(key) for key in members], _accuracy_metric(runs)
     return [
-        Group(_name(settings, every), settings, alike, *_curve(alike))
+        Group(_name(settings, every), settings, alike, *_curve(alike, metric), metric)
         for settings, alike in zip(every, members.values(), strict=True)
     ]
+
+
+def accuracy_name(groups: list[Group]) -> str:
+    return _ACCURACIES.get(groups[0].metric, groups[0].metric)
 
 
 def savings(groups: list[Group]) -> list[Saving]:
@@ -102,7 +112,7 @@ def draw(groups: list[Group], file_format: str) -> bytes | None:
             (line,) = axes.plot(group.labels, mean, marker="o", markersize=3, label=group.name)
             low, high = mean - error, mean + error
             axes.fill_between(group.labels, low, high, color=line.get_color(), alpha=0.2, lw=0)
-        axes.set(xlabel="Labels", ylabel="Test accuracy (%)")
+        axes.set(xlabel="Labels", ylabel=f"{accuracy_name(groups)} (%)")
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="lower right", frameon=False)
@@ -130,10 +140,19 @@ def _name(settings: dict[str, str], every: list[dict[str, str]]) -> str:
     return ", ".join([settings["selector"], *differing])
 
 
-def _curve(runs: list[Run]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _accuracy_metric(runs: list[Run]) -> str:
+    """The best measure of accuracy on unseen examples that any run has logged."""
+    rows = [row.metrics for run in runs for row in run.rounds]
+    names = {name for row in rows for name in row if "acc" in name.lower()}
+    names = {n for n in names if "train" not in n and all(0 <= row.get(n, 0) <= 1 for row in rows)}
+    unseen = sorted(name for name in names if name.lower().startswith(("val", "test", "acc")))
+    return next((name for name in (*_ACCURACIES, *unseen) if name in names), "test_acc")
+
+
+def _curve(runs: list[Run], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Over the label counts that every run spans, so that each point averages the same seeds."""
     points = [
-        sorted((r.labeled, r.metrics["test_acc"]) for r in run.rounds if "test_acc" in r.metrics)
+        sorted((r.labeled, r.metrics[metric]) for r in run.rounds if metric in r.metrics)
         for run in runs
     ]
     curves = [np.array(curve).T for curve in points if curve]

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from al_lightning._files import write_whole
 from al_lightning.report import record
-from al_lightning.report.curves import draw, grouped, savings
+from al_lightning.report.curves import accuracy_name, draw, grouped, savings
 
 
 def write_report(folders: Iterable[Path], output: Path) -> None:
@@ -25,6 +25,7 @@ def write_report(folders: Iterable[Path], output: Path) -> None:
     )
     page = environment.get_template("page.html.jinja").render(
         groups=groups,
+        accuracy=accuracy_name(groups),
         curves=picture and base64.b64encode(picture).decode(),
         savings=savings(groups),
         read_examples=record.read_examples,

@@ -1,16 +1,23 @@
-"""The files in which a run records its rounds. ``docs/formats.md`` describes them."""
+"""What a report shows of a run: from its label store, or from the files that the command leaves.
 
+``docs/formats.md`` describes those.
+"""
+
+import base64
 import json
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
-from al_lightning.labels.tables import table_bytes
+from al_lightning.labels.files.tables import table_bytes
+from al_lightning.labels.job import MOST_PICTURES, LabelingJob
+from al_lightning.labels.store import STORE_NAME
 
 FORMAT_VERSION = 1
-MOST_SHOWN, LONGEST_TEXT = 100, 500  # examples of each kind per round, and characters
+_LONGEST_TEXT = 500
 _NAME = "run.json"
 
 
@@ -32,27 +39,58 @@ class Example(NamedTuple):
 
 
 class Run(NamedTuple):
+    """``examples`` has each round's picks and suspects, unless they are in files in ``folder``."""
+
     folder: Path
     settings: dict[str, Any]
     class_counts: dict[str, int]
     rounds: list[Row]
+    examples: dict[int, list[list[Example]]] | None = None
 
     @property
     def metric_names(self) -> list[str]:
         return sorted({name for row in self.rounds for name in row.metrics})
 
 
+def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any], last_round: int) -> Run:
+    values = job.values(last_round).items()
+    counts = Counter(job.task.spell(v) for id_, v in values if v is not None and id_ in job.ids)
+    rounds = [
+        Row(number, row.labeled, len(job.picks(number)), row.metrics)
+        for number, row in sorted(job.records.rounds.items())
+        if number <= last_round
+    ]
+    return Run(folder, settings, {name: counts[name] for name in job.task.classes.names}, rounds)
+
+
+def examples_of(job: LabelingJob, round_: int) -> list[list[Example]]:
+    """A round's picks, and its suspects."""
+    return [
+        [
+            Example(
+                id_,
+                label,
+                guess,
+                text and text[:_LONGEST_TEXT],
+                base64.b64encode(image).decode() if image else None,
+            )
+            for id_, _, label, guess, (text, _, image) in rows
+        ]
+        for rows in job.picks_and_suspects(round_, most=MOST_PICTURES)
+    ]
+
+
 def write(run: Run) -> None:
     """Write ``run.json`` for the report, and ``rounds.csv`` for everyone else."""
-    names = ["test_acc", *(name for name in run.metric_names if name != "test_acc")]
-    rows = [(row.round, row.labeled, *map(row.metrics.get, names)) for row in run.rounds]
-    write_whole(run.folder / "rounds.csv", table_bytes(["round", "labeled", *names], rows))
     _dump(
         run.folder / _NAME,
         settings=run.settings,
         class_counts=run.class_counts,
         rounds=[row._asdict() for row in run.rounds],
     )
+    names = ["test_acc", *(name for name in run.metric_names if name != "test_acc")]
+    rows = [(row.round, row.labeled, *map(row.metrics.get, names)) for row in run.rounds]
+    write_whole(run.folder / "rounds.csv", table_bytes(["round", "labeled", *names], rows))
 
 
 def write_examples(
@@ -65,29 +103,48 @@ def write_examples(
     )
 
 
-def read_examples(folder: Path, round_: int) -> tuple[list[Example], list[Example]]:
+def read_examples(run: Run, round_: int) -> list[list[Example]]:
     """A round's picks and suspects, or none if their file has been deleted."""
-    path = _examples_path(folder, round_)
+    if run.examples is not None:
+        return run.examples[round_]
+    path = _examples_path(run.folder, round_)
     saved = _load(path) if path.exists() else {"picks": [], "suspects": []}
-    return [Example(**row) for row in saved["picks"]], [Example(**row) for row in saved["suspects"]]
+    return [[Example(**row) for row in saved[kind]] for kind in ("picks", "suspects")]
 
 
-def find(folders: Iterable[Path]) -> list[Run]:
-    """The run in each folder or, where it is a sweep's, the runs below it."""
-    runs = {}
-    for folder in folders:
-        paths = [folder / _NAME] if (folder / _NAME).exists() else sorted(folder.rglob(_NAME))
-        if not paths:
+def find(places: Iterable[Path]) -> list[Run]:
+    """The runs of the command in or below each place or, lacking any, those of its label stores."""
+    runs: dict[Path, Run] = {}
+    for place in places:
+        paths = [place / _NAME] if (place / _NAME).exists() else sorted(place.rglob(_NAME))
+        found = {path: _from_files(path) for path in paths}
+        if not found:
+            stores = [*place.rglob(STORE_NAME), *place.rglob("labels-*.db"), *place.glob("*.db")]
+            stores = [place] if place.is_file() else [s for s in stores if s.name != "features.db"]
+            found = {path: run for path in sorted(set(stores)) if (run := _from_store(path)).rounds}
+        if not found:
             raise FileNotFoundError(
-                f"{folder} holds no {_NAME}. Give the `output_dir` of an `al-lightning run` that "
-                "has trained at least one round."
+                f"{place} holds no {_NAME}, and no label store with a trained round. Give the "
+                "`output_dir` of an `al-lightning run`, or the `store` of your own script. A "
+                "simulation has a store only if you pass one."
             )
-        for path in paths:
-            saved = _load(path)
-            rounds = [Row(**row) for row in saved["rounds"]]
-            run = Run(path.parent, saved["settings"], saved["class_counts"], rounds)
-            runs[path.resolve()] = run
+        runs |= {path.resolve(): run for path, run in found.items()}
     return list(runs.values())
+
+
+def _from_files(path: Path) -> Run:
+    saved = _load(path)
+    rounds = [Row(**row) for row in saved["rounds"]]
+    return Run(path.parent, saved["settings"], saved["class_counts"], rounds)
+
+
+def _from_store(path: Path) -> Run:
+    with LabelingJob.of_store(path, "read") as job:
+        assert job.store is not None
+        unknown = {"selector": {"name": "Unrecorded selector"}, "seed": None}  # as in version 1
+        rounds = job.records.rounds
+        run = run_of(job, path, job.store.facts().get("settings", unknown), max(rounds, default=0))
+        return run._replace(examples={number: examples_of(job, number) for number in rounds})
 
 
 def _examples_path(folder: Path, round_: int) -> Path:

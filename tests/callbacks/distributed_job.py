@@ -44,7 +44,7 @@ class Reporting(Validated):
             f"{self.name}{self.global_rank}",
             data,
             self.selection,
-            queries=len(data._oracle.queries),
+            queries=len(data.al_link.oracle.function.queries),
             embedded=self.embedded,
             pool_errors=self.pool_errors,
             seen=[[index for index, _ in seen] for seen in self.seen.values()],

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -145,9 +144,3 @@ def test_pytorch_lightning_names_the_import_to_change(old_data_module):
 
     with pytest.raises(TypeError, match=r"import lightning\.pytorch as pl"):
         fit()
-
-
-def test_callbacks_that_count_absolute_epochs_get_a_warning():
-    with pytest.warns(UserWarning, match="first round only"):
-        run = Run(StochasticWeightAveraging(0.01, swa_epoch_start=1, device="cpu")).fit()
-    assert run.counts == [6, 12, 18]

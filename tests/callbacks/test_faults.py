@@ -14,7 +14,7 @@ import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from al_lightning import LabelStoreError
-from al_lightning.labels.store import LabelStore
+from al_lightning.labels.job import LabelingJob
 from tests.kit import Net, Oracle, Run, module
 
 PLAN = {"budget": 24, "query_size": 6}
@@ -88,8 +88,8 @@ def test_sigkill_loses_no_committed_answer_and_asks_for_none_again(seed, unbroke
     assert in_process(job, None, 0, resume) == 0
     assert committed + take_asked() == list(unbroken)
     assert module(store="labels.db").labels == unbroken
-    with LabelStore("labels.db", "read") as store:
-        assert [row.labeled for row in store.read().results.values()] == [6, 12, 18, 24]
+    with LabelingJob.of_store("labels.db", "read") as stored:
+        assert [row.labeled for row in stored.records.rounds.values()] == [6, 12, 18, 24]
 
 
 def fill_the_disk():

@@ -5,8 +5,8 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import DataLoader
 
-from al_lightning.callbacks import internals
-from al_lightning.callbacks.internals import Limits, Position
+from al_lightning.callbacks import lightning_internals as internals
+from al_lightning.callbacks.lightning_internals import Limits, Position
 from tests.kit import Net, blobs, quiet_trainer
 
 

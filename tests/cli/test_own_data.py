@@ -142,8 +142,8 @@ def test_texts_keep_their_labels_when_rows_move_and_a_correction_is_trained_on(t
     assert belief() > 2 * before
     call("labels export outputs/texts --suspects -o check.csv")
     with closing(sqlite3.connect("outputs/texts/labels/labels.db")) as store:
-        history = store.execute("SELECT label FROM answers WHERE id = ?", [victim["id"]])
-        assert history.fetchall() == [(0,), (1,)]
+        history = store.execute("SELECT value FROM answers WHERE id = ?", [victim["id"]])
+        assert history.fetchall() == [("0",), ("1",)]
 
 
 def test_a_backbone_that_is_not_there(texts):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from al_lightning.cli.text_table import list_texts
-from al_lightning.labels.tables import FileFaults
+from al_lightning.labels.files.tables import FileFaults
 from tests import spreadsheets
 
 ROWS = [

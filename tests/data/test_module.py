@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
 
 from al_lightning import ActiveDataModule
-from al_lightning.data.views import Relabeled, WholeBatches
+from al_lightning.data.loaders import Relabeled, WholeBatches
 from tests.kit import Oracle, blobs, module
 
 Pair = namedtuple("Pair", "x y")
@@ -96,9 +96,9 @@ def test_a_given_label_takes_the_place_and_type_of_the_example_s_own(example, op
 )
 def test_whole_batches_equal_stacked_examples(dataset):
     assert WholeBatches.suits(dataset)
-    indices = [5, 0, 3, 2]
-    slow = default_collate([Relabeled(dataset, 1, indices)[position] for position in (2, 0)])
-    torch.testing.assert_close(WholeBatches(dataset, 1, indices).__getitems__([2, 0]), slow)
+    indices, examples = [5, 0, 3, 2], module(dataset, oracle=Oracle()).al_link.examples
+    slow = default_collate([Relabeled(examples, dataset, indices)[position] for position in (2, 0)])
+    torch.testing.assert_close(WholeBatches(examples, dataset, indices).__getitems__([2, 0]), slow)
 
 
 def test_a_subclass_of_tensor_dataset_is_read_through_its_own_method():
@@ -107,5 +107,5 @@ def test_a_subclass_of_tensor_dataset_is_read_through_its_own_method():
             x, y = super().__getitem__(index)
             return x / x.max(), y
 
-    inputs, _ = next(iter(module(Scaled(*blobs().tensors))._query_loader([30, 60])))
-    assert inputs[:, 4].tolist() == [1, 1]
+    ((part,),) = module(Scaled(*blobs().tensors)).al_loaders().pool_loader(np.array([30, 60]))
+    assert part.batch[0][:, 4].tolist() == [1, 1]

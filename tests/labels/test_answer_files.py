@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from al_lightning.labels.answer_files import MAX_BYTES, AnswerReader
-from al_lightning.labels.ledger import Answer, Ledger
-from al_lightning.labels.tables import FileFaults, table_bytes
+from al_lightning.labels.files.answers import MAX_BYTES, AnswerReader
+from al_lightning.labels.files.tables import FileFaults, table_bytes
 from tests import spreadsheets
+from tests.kit import memory_job
 
 CLASSES, IDS = ["cat", "dog", "émeu"], ["007", "012", "a/b.png", "x", "y"]
 ROWS = [
@@ -23,10 +23,10 @@ ROWS = [
 def answers(content, *, classes=CLASSES, ids=IDS, stored=(), name="answers.csv", **options):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    reader = AnswerReader(classes, ids, unknown_id="Correct it")
+    job = memory_job(classes, stored)
+    reader = AnswerReader(job.task, ids, unknown_id="Correct it")
     reader.read(Path(name))
-    ledger = Ledger([Answer(id_, label, 0, "start") for id_, label in stored])
-    return {answer.id: answer.label for answer in reader.news(ledger, **options)}
+    return {reply.id: reply.value for reply in reader.news(job, **options)}
 
 
 @pytest.mark.parametrize("form", spreadsheets.FORMS)

@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from al_lightning.labels import label_studio
-from al_lightning.labels.answer_files import AnswerReader
-from al_lightning.labels.ledger import Ledger
-from al_lightning.labels.tables import FileFaults
+from al_lightning.labels.files import label_studio
+from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.tables import FileFaults
 from tests import spreadsheets
+from tests.kit import memory_job
 
 CLASSES = ["cat", "dog"]
 # Each task's annotations. None is a cancelled one.
@@ -63,11 +63,12 @@ EXPORTS = {"full.json": json.dumps(full()), "min.json": json.dumps(flat()), "fla
 
 
 def read(files):
-    reader = AnswerReader(CLASSES, VOTES, unknown_id="Correct it")
+    job = memory_job(CLASSES)
+    reader = AnswerReader(job.task, VOTES, unknown_id="Correct it")
     for name, content in files.items():
         Path(name).write_text(content)
         reader.read(Path(name))
-    return {answer.id: answer.label for answer in reader.news(Ledger())}, reader.remarks
+    return {reply.id: reply.value for reply in reader.news(job)}, reader.remarks
 
 
 @pytest.mark.parametrize("names", [*([name] for name in EXPORTS), list(EXPORTS)])

@@ -6,7 +6,7 @@ import pytest
 from torch.utils.data import Subset
 
 from al_lightning import LabelStoreError
-from al_lightning.labels.ledger import Answer, Ledger, Question
+from al_lightning.labels.records import AnswerRecord, QuestionRecord
 from al_lightning.labels.store import LabelStore
 from tests.kit import Oracle, Run, blobs, module
 
@@ -48,8 +48,8 @@ def test_a_store_for_other_data_is_refused(data, message):
 
 def test_a_store_from_a_newer_release_is_refused():
     fit()
-    execute("PRAGMA user_version = 2")
-    refused("format version 2.*Upgrade")
+    execute("PRAGMA user_version = 3")
+    refused("format version 3.*Upgrade")
 
 
 def test_another_program_s_database_is_refused():
@@ -62,6 +62,7 @@ def test_another_program_s_database_is_refused():
     [
         lambda content: content[: len(content) // 2],
         lambda content: content[:8192] + b"\xff" * (len(content) - 8192),
+        lambda _: b"",
         lambda _: b"id,label\n1,cat\n" * 20,
     ],
 )
@@ -73,7 +74,7 @@ def test_a_damaged_store_is_refused(damage):
 
 def test_a_store_that_another_run_writes_is_refused_but_can_be_read():
     labels = fit().data.labels
-    with LabelStore("labels.db", "write"):
+    with LabelStore("labels.db", "train"):
         refused("in use by another run")
         assert module(store="labels.db").labels == labels
     assert fit(12).counts == [6, 12]
@@ -89,10 +90,12 @@ def test_labels_follow_their_ids_and_outlast_an_example_s_absence():
 
 def test_a_commit_is_all_or_nothing_and_text_stays_text():
     id_ = "'); DROP TABLE answers; --"
-    first = Ledger([Answer(id_, 1, 0, "007")], [Question(id_, 0, 0, 0.5, 1, 0.25)])
+    answer = AnswerRecord(id_, {"any": [1.5, "JSON"]}, 0, "007", time="then")
+    question = QuestionRecord(id_, 0, 0, 0.5, 1, 0.25)
     with LabelStore("odd ?#% name.db", "write") as store:
-        store.commit(first)
+        store.add(answers=[answer], questions=[question])
         with pytest.raises(LabelStoreError):
-            store.commit(Ledger([Answer("other", 0, 0, "oracle")], first.questions))
+            store.add(answers=[AnswerRecord("other", 0, 0, "oracle")], questions=[question])
     with LabelStore("odd ?#% name.db", "read") as store:
-        assert store.read() == first
+        rows = store.read_new()
+    assert (rows["answers"], rows["questions"]) == ([answer], [question])

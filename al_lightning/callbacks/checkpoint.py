@@ -1,0 +1,145 @@
+"""What makes a resumed run the same as an unbroken one: its state, its seeds and its store.
+
+``docs/formats.md`` describes the state.
+"""
+
+import hashlib
+import random
+import re
+import time
+import uuid
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from al_lightning._checks import check_version
+from al_lightning.labels.job import LabelingJob, check_earlier
+from al_lightning.labels.migrations import from_version_1
+from al_lightning.labels.records import Records
+
+FORMAT_VERSION = 2
+_DEFAULT_STORE = re.compile(r"labels-\d{8}-\d{6}-[0-9a-f]{6}\.db")
+
+
+@dataclass
+class Progress:
+    """The round that the module's weights belong to.
+
+    Attributes:
+        weights: What each round starts from, or None with ``reset=False``.
+        first_epoch: The Trainer's epoch at which the round began, and likewise ``first_step``.
+        trained_on: A digest of the round's labels, which shows if they have changed since.
+        finished: Whether the round has ended and been recorded.
+        validated_step: The Trainer's step at the last validation.
+        job: The labels, as ``job_state`` gives them.
+        position: The fields of a ``Position``, with the ``metrics`` logged by then.
+    """
+
+    seed: int
+    weights: dict[str, Any] | None
+    round: int = 0
+    first_epoch: int = 0
+    first_step: int = 0
+    trained_on: str = ""
+    finished: bool = False
+    validated_step: int = -1
+    job: dict[str, Any] | None = None
+    position: list[Any] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, **vars(self)}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        state, what = dict(plain), "This checkpoint's active-learning state"
+        check_version(what, version := state.pop("version", None), FORMAT_VERSION)
+        if version == 1:
+            books = state.pop("books")
+            records, facts, fingerprints, _ = from_version_1(books["ledger"], books["identity"])
+            state["job"] = _job_state(records, facts["size"], fingerprints, books["store"])
+        return cls(**state)
+
+
+def job_state(job: LabelingJob, store: Path | None) -> dict[str, Any]:
+    fingerprints = job.examples.fingerprints(()) if job.examples else {}
+    path = None if store is None else str(store.resolve())
+    return _job_state(job.records, job.ids.size, fingerprints, path)
+
+
+def restore_job(job: LabelingJob, state: dict[str, Any]) -> None:
+    """Add what only the checkpoint holds. The store has the last word."""
+    records = Records.from_plain(state["records"])
+    check_earlier(records, state["size"], state["fingerprints"], job)
+    job.adopt(records)
+
+
+def new_store_path(log_dir: str) -> Path:
+    folder = Path() if "://" in log_dir else Path(log_dir)  # SQLite needs a local disk
+    return folder / f"labels-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}.db"
+
+
+def resumed_store_path(saved: str, checkpoint: str | Path | None) -> Path:
+    """The store of a checkpoint's job, which may since have been copied or moved with it.
+
+    A default store's name is unique, so the nearest file of that name around the checkpoint is it.
+    """
+    store, parts = Path(saved), PurePath(saved).parts
+    if checkpoint is not None and _DEFAULT_STORE.fullmatch(store.name):
+        for folder in Path(checkpoint).resolve().parents:
+            places = [folder.joinpath(*parts[start:]) for start in range(1, len(parts))]
+            if found := [place for place in places if place.is_file()]:
+                return store if store in found else found[0]
+    if not store.exists():
+        raise FileNotFoundError(
+            f"This checkpoint's label store, {saved}, is gone, and it may hold answers that the "
+            "checkpoint lacks. Pass its new path as `store`, or any new path to go on with the "
+            "checkpoint's labels alone."
+        )
+    return store
+
+
+def load_or_explain(load: Callable[..., Any], path: Any, *args: Any, **options: Any) -> Any:
+    """Load a checkpoint. One that a kill has cut short is no reason to lose any label."""
+    try:
+        return load(path, *args, **options)
+    except Exception as error:
+        if not Path(path).is_file() or zipfile.is_zipfile(path):
+            raise
+        raise RuntimeError(
+            f"The checkpoint {path} is cut short or damaged ({error!r:.100}). No label is lost: "
+            "the label store alone is enough to go on. Run again without `ckpt_path`, and with "
+            "the store's path as the data module's `store`."
+        ) from error
+
+
+def digest(labels: dict[int, Any]) -> str:
+    return hashlib.sha256(repr(labels).encode()).hexdigest()
+
+
+def derive_seed(seed: int, *purpose: object) -> int:
+    """An independent 62-bit seed for each purpose."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 2
+
+
+def seed_host(seed: int) -> None:
+    """Seed the CPU's global generators. Cheap enough for every batch."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
+def seed_all(seed: int, device: torch.device) -> None:
+    seed_host(seed)
+    if device.type != "cpu":
+        torch.manual_seed(seed)
+
+
+def _job_state(records: Records, size: int, fingerprints: Any, store: str | None) -> dict[str, Any]:
+    plain = records.to_plain()
+    return {"records": plain, "size": size, "fingerprints": dict(fingerprints), "store": store}

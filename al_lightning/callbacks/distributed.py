@@ -1,0 +1,116 @@
+"""Working across processes, so that one rank's error ends them all and none is left waiting."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import parent_process
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Trainer
+
+from al_lightning.data.job_link import JobLink
+from al_lightning.features.embedding import Embedder, Embedding, empty_embedding, fill
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import Records
+
+T = TypeVar("T")
+
+
+class SharedJob:
+    """Rank 0's job has the store. Every other rank has a copy of its records, to read from.
+
+    Attributes:
+        store: The path of the store, if there is one.
+    """
+
+    def __init__(self, trainer: Trainer, link: JobLink, job: LabelingJob) -> None:
+        self.job = job
+        self.store: Path | None = None
+        self._trainer, self._link = trainer, link
+
+    def update(self, work: Callable[[LabelingJob], T]) -> T:
+        """Do ``work`` on rank 0, and bring the other ranks up to date. Every rank must call it."""
+        job, alone = self.job, self._trainer.world_size == 1
+        try:
+            result, tables, self.store = on_rank_zero(
+                self._trainer, lambda: (work(job), alone or job.records.tables(), self.store)
+            )
+        except BaseException:
+            with suppress(OSError):  # on a full disk, the first error lists the unstored answers
+                self._tell_parent()
+            raise
+        if isinstance(tables, dict) and not self._trainer.is_global_zero:
+            job.records = Records()
+            job.take(tables)
+        self._link.hand_over(job, self.store)
+        self._tell_parent()
+        return result
+
+    def _tell_parent(self) -> None:
+        if has_parent(self._trainer):
+            self._link.tell_parent()
+
+
+def on_rank_zero(trainer: Trainer, work: Callable[[], T]) -> T:
+    """Do ``work`` on rank 0, and give every rank its result or its error."""
+    if trainer.world_size == 1:
+        return work()
+    try:
+        result = work() if trainer.is_global_zero else None
+    except Exception as error:
+        trainer.strategy.broadcast((None, f"{type(error).__name__}: {error}"))
+        raise
+    result, failure = trainer.strategy.broadcast((result, None))
+    if failure is not None:
+        raise RuntimeError(f"Rank 0 failed with {failure}")
+    return result  # type: ignore[return-value]
+
+
+def on_any_rank(trainer: Trainer, decision: bool) -> bool:
+    return trainer.strategy.reduce_boolean_decision(decision, all=False)
+
+
+def embed(
+    trainer: Trainer, embedder: Embedder, indices: np.ndarray, description: str
+) -> Embedding | None:
+    """Each rank embeds a share of ``indices``. Rank 0 gets the whole, and the others None."""
+    count, device = trainer.world_size, trainer.strategy.root_device
+    if count == 1:
+        return embedder(indices, description, device)
+    for buffer in trainer.lightning_module.buffers():  # each rank has its own BatchNorm means
+        if buffer.is_floating_point() and buffer.is_contiguous():
+            dist.broadcast(buffer, src=0)
+    own = indices[trainer.global_rank :: count]
+    shares = _gathered(trainer, lambda: embedder(own, description, torch.device("cpu")))
+    parts = [share for share in shares if share is not None]
+    if not parts:
+        return None
+    found = np.sort(np.concatenate([part.indices for part in parts]))
+    whole = empty_embedding(found, parts[0].features, parts[0].outputs, device)
+    for part in parts:
+        fill(whole, whole.rows_of(part.indices), part.features, part.outputs)
+    return whole
+
+
+def has_parent(trainer: Trainer) -> bool:
+    """Whether this is the worker that reports back to a ``ddp_spawn`` or ``ddp_fork`` parent."""
+    return trainer.local_rank == 0 and parent_process() is not None
+
+
+def _gathered(trainer: Trainer, work: Callable[[], T]) -> list[T]:
+    """Do ``work`` on every rank. Rank 0 gets all the results in order, the others none."""
+    failures: list[str | None] = [None] * trainer.world_size
+    try:
+        result = work()
+    except Exception as error:
+        dist.all_gather_object(failures, f"Rank {trainer.global_rank} failed with {error!r}")
+        raise
+    dist.all_gather_object(failures, None)
+    if any(failures):
+        raise RuntimeError(next(filter(None, failures)))
+    results = [result] * trainer.world_size if trainer.is_global_zero else None
+    dist.gather_object(result, results)
+    return results or []

@@ -1,0 +1,50 @@
+"""Telling the terminal and the Trainer's loggers about a trained round."""
+
+import io
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
+from PIL import Image
+from tqdm import tqdm
+
+from al_lightning.callbacks.history import Round
+from al_lightning.labels.job import LabelingJob, ShownLabel
+
+AXIS = "al/labeled"
+_MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
+
+say = rank_zero_only(tqdm.write)  # above any progress bar
+
+
+def log_round(trainer: Trainer, job: LabelingJob, record: Round) -> None:
+    """Call on rank 0 only."""
+    figures = "".join(f", {name} {value:.4g}" for name, value in record.metrics.items())
+    say(f"Round {record.round}: {record.labeled} labels{figures}")
+    curves = {f"al/{name}": value for name, value in record.metrics.items()}
+    curves |= {"al/round": record.round, AXIS: record.labeled}
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            run = logger.experiment
+            run.define_metric(AXIS)
+            for name in curves.keys() - {AXIS}:
+                run.define_metric(name, step_metric=AXIS)
+            picks, suspects = job.picks_and_suspects(record.round, most=_MAX_TABLE_ROWS)
+            # No `step`: W&B drops whatever is logged at a lower step than Lightning's last.
+            run.log(curves | {"al/picks": _table(job, picks), "al/suspects": _table(job, suspects)})
+        else:
+            by_labels = isinstance(logger, TensorBoardLogger)
+            logger.log_metrics(curves, step=record.labeled if by_labels else trainer.global_step)
+            logger.save()
+
+
+def _table(job: LabelingJob, rows: list[ShownLabel]) -> Any:
+    import wandb
+
+    cells = []
+    for id_, score, label, guess, (text, _, image) in rows:
+        picture = image and wandb.Image(Image.open(io.BytesIO(image)))
+        cells.append([job.ids.index(id_), id_, score, label, guess, picture, text])
+    columns = ["index", "id", "score", "label", "prediction", "image", "text"]
+    return wandb.Table(columns=list(columns), data=cells)

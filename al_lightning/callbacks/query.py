@@ -1,0 +1,264 @@
+"""Between two rounds: choosing the next questions, and getting their answers."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+
+from al_lightning.callbacks import distributed
+from al_lightning.callbacks.checkpoint import derive_seed, seed_all
+from al_lightning.callbacks.distributed import SharedJob
+from al_lightning.features.embedding import Embedder, Embedding
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import QuestionRecord
+from al_lightning.oracles.base import Backlog, Oracle, ask, questions_of
+from al_lightning.selectors import Pool, Selector
+from al_lightning.selectors.base import scored_picks
+from al_lightning.tasks import Task
+
+# An oracle that skips everything is broken, once it has done so this often in a row.
+_FRUITLESS_QUERIES, _FRUITLESS_SKIPS = 3, 15
+
+
+class QueryPlan(NamedTuple):
+    selector: Selector
+    budget: int
+    query_size: int
+    seed: int
+
+
+class Queries:
+    """Every rank takes the same steps on the same records, and rank 0 alone selects and asks.
+
+    Args:
+        task: The task as the model knows it. The job's own changes with its classes.
+
+    Attributes:
+        ending: What to tell the user, once ``next_round`` has found none.
+        waiting: Whether that is because answers are outstanding.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        shared: SharedJob,
+        oracle: Oracle,
+        embedder: Embedder,
+        task: Task,
+        plan: QueryPlan,
+    ) -> None:
+        self._trainer, self._shared, self._job = trainer, shared, shared.job
+        self._oracle, self._embedder, self._task, self._plan = oracle, embedder, task, plan
+        self._embedding: Embedding | None = None
+        self._embedded: np.ndarray | None = None
+        self.ending: str | None = None
+        self.waiting = False
+
+    def check_budget(self) -> None:
+        """Refuse what the budget would run into later, and warn of one that can't be met."""
+        selector, budget, query_size, _ = self._plan
+        labeled = len(self._job.labels())
+        available = labeled + len(self._job.unlabeled())
+        if labeled < (most := min(budget, available)) and hasattr(selector, "check_limits"):
+            size = min(query_size, most - labeled)
+            selector.check_limits(labels=most, query_size=size, pool_size=available)
+        if budget > available:
+            warnings.warn(
+                f"The budget of {budget} labels is larger than the pool of {available}. "
+                "The run will stop when the pool is empty.",
+                stacklevel=2,
+            )
+        elif budget < labeled:
+            warnings.warn(
+                f"The budget of {budget} counts all labels, and there are {labeled} already. "
+                "They are all trained on, and none is bought.",
+                stacklevel=2,
+            )
+
+    def next_round(self, trained: int) -> int | None:
+        """The first round after ``trained`` that has new labels, bought now if need be.
+
+        Returns None if there is to be none.
+        """
+        self._embedding = self._embedded = self.ending = None
+        fruitless: list[int] = []
+        while not self._is_terminated():
+            self._shared.update(self._ask)
+            if self._classes_have_changed():
+                return None
+            arrivals = {n: ids for n, ids in self._job.arrivals().items() if n > trained}
+            backlog = Backlog(
+                len(self._due()), sum(map(len, arrivals.values())), self._plan.query_size
+            )
+            self._check_skips(fruitless, backlog)
+            if self._has_unasked():
+                continue
+            if posed := self._pose(trained + 1, self._on_rank_zero(self._oracle.demand, backlog)):
+                fruitless.append(posed)
+            elif not (backlog.open and self._on_rank_zero(self._oracle.wait, backlog)):
+                self.waiting = bool(backlog.open)
+                if self.waiting:
+                    self.ending = distributed.on_rank_zero(self._trainer, self._instructions)
+                return min(arrivals, default=None)
+        return None
+
+    def begin(self, number: int) -> bool:
+        """Close round ``number`` to further answers. Returns whether the model can train on it."""
+        self._embedding = self._embedded = None
+        self._shared.update(lambda job: job.begin_round(number))
+        return not self._classes_have_changed()
+
+    def _room(self) -> int:
+        return max(self._plan.budget - len(self._job.labels()), 0)
+
+    def _due(self) -> list[QuestionRecord]:
+        """The open questions that the budget allows. Starting labels are owed whatever it is."""
+        job = self._job
+        pending, start = job.pending(), job.examples.start if job.examples else ()
+        starting = [q for q in pending if job.ids.index(q.id) in start]
+        others = [q for q in pending if job.ids.index(q.id) not in start]
+        return starting + others[: max(self._room() - len(starting), 0)]
+
+    def _ask(self, job: LabelingJob) -> None:
+        job.refresh()
+        self._asked = {(question.id, question.query) for question in self._due()}
+        ask(self._oracle, job, self._due())
+
+    def _has_unasked(self) -> bool:
+        """Whether skips have made room for questions that the budget had held back."""
+        return distributed.on_rank_zero(
+            self._trainer, lambda: any((q.id, q.query) not in self._asked for q in self._due())
+        )
+
+    def _instructions(self) -> str:
+        return self._oracle.instructions(questions_of(self._job, self._due()))
+
+    def _pose(self, round_: int, wanted: int) -> int:
+        """Select and store up to ``wanted`` questions, and return how many."""
+        job, plan = self._job, self._plan
+        pending = [job.ids.index(question.id) for question in job.pending()]
+        count = min(wanted, self._room() - len(pending))
+        if count <= 0:
+            return 0
+        labels, unlabeled = job.training_labels(), job.unlabeled()
+        indices = np.union1d(unlabeled, np.array(list(labels), dtype=np.int64))
+        seed = derive_seed(plan.seed, "query", round_, len(indices))
+        seed_all(seed, self._trainer.strategy.root_device)
+        embedding = self._embed(indices) if len(unlabeled) else None
+        if self._is_terminated():
+            return 0
+
+        def pose(job: LabelingJob) -> int:
+            if embedding is None:
+                return 0
+            pool = _pool(self._task, embedding, labels, pending)
+            if not (size := min(count, len(pool.unlabeled))):
+                return 0
+            rows, scores = _checked_picks(plan.selector, pool, size, seed)
+            guesses: list = [(None, None)] * size
+            if labels and embedding.outputs is not None:  # an untrained model's would only mislead
+                guesses = self._task.guesses(embedding.outputs[rows])
+            query = job.next_query()
+            job.pose(
+                [
+                    QuestionRecord(
+                        job.ids[int(embedding.indices[row])], query, round_, score, *guess
+                    )
+                    for row, score, guess in zip(rows, scores, guesses, strict=True)
+                ]
+            )
+            return size
+
+        posed = self._shared.update(pose)
+        if not posed and not pending:
+            self.ending = "The pool is empty, so the run ends here."
+        return posed
+
+    def _embed(self, indices: np.ndarray) -> Embedding | None:
+        """The model's view of ``indices``. The pool is passed over once for each trained model."""
+        if self._embedded is None or not np.isin(indices, self._embedded).all():
+            self._embedding = None
+            embedding = distributed.embed(
+                self._trainer, self._embedder, indices, "Embedding the pool"
+            )
+            self._embedding, self._embedded = embedding, indices
+            if embedding is not None and len(embedding.indices) < len(indices):
+                dropped = np.setdiff1d(indices, embedding.indices)
+                warnings.warn(
+                    f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, "
+                    "so they are not asked about.",
+                    stacklevel=2,
+                )
+        if self._embedding is None:
+            return None
+        return self._embedding.only(np.isin(self._embedding.indices, indices))
+
+    def _check_skips(self, fruitless: list[int], backlog: Backlog) -> None:
+        if backlog.open or backlog.fresh:
+            fruitless.clear()
+        if len(fruitless) >= _FRUITLESS_QUERIES and sum(fruitless) >= _FRUITLESS_SKIPS:
+            raise RuntimeError(
+                f"The oracle skipped all {sum(fruitless)} examples of its last {len(fruitless)} "
+                "queries, by answering None. If that is a fault in it, mend it, and return the "
+                "skips to the pool with `al-lightning labels reopen "
+                f"{self._shared.store or 'STORE'}`. Otherwise run again with the same store."
+            )
+
+    def _classes_have_changed(self) -> bool:
+        names = self._job.task.classes.names
+        if changed := self._job.task.classes.identities != self._task.classes.identities:
+            self.waiting = False
+            self.ending = (
+                f"The classes are now {names!s:.300}. Run again with those as `classes`, and a "
+                f"model with {len(names)} logits. Every answer is kept."
+            )
+        return changed
+
+    def _is_terminated(self) -> bool:
+        """After a SIGTERM, a kill may come at any moment, and what is asked then may be lost."""
+        return distributed.on_any_rank(self._trainer, self._trainer.received_sigterm)
+
+    def _on_rank_zero(self, method: Callable[[Backlog], int], backlog: Backlog) -> int:
+        return distributed.on_rank_zero(self._trainer, lambda: method(backlog))
+
+
+def _pool(task: Task, embedding: Embedding, labels: dict, pending: list[int]) -> Pool:
+    held = [
+        index
+        for index, is_held in zip(labels, embedding.holds(list(labels)), strict=True)
+        if is_held
+    ]
+    return task.pool(
+        embedding.features,
+        embedding.outputs,
+        embedding.rows_of(held).tolist(),
+        [labels[index] for index in held],
+        pending=embedding.rows_of(np.array(pending)[embedding.holds(pending)]).tolist(),
+    )
+
+
+def _checked_picks(
+    selector: Selector, pool: Pool, count: int, seed: int
+) -> tuple[list[int], list[float | None]]:
+    picks = scored_picks(selector, pool, count, torch.Generator().manual_seed(seed))
+    rows, scores = picks.rows.tolist(), picks.scores.tolist()
+    are_rows = isinstance(rows, list) and all(type(row) is int for row in rows)
+    if not (
+        are_rows
+        and len(rows) == len(set(rows)) == count
+        and torch.isin(torch.tensor(rows), pool.unlabeled.cpu()).all()
+    ):
+        raise ValueError(
+            f"{type(selector).__name__}.select must return {count} distinct unlabelled rows of the "
+            f"pool, but returned {rows!r:.300}. No label was bought for them."
+        )
+    if picks.scores.shape != (count,):
+        raise ValueError(
+            f"{type(selector).__name__} must give one score for each of its {count} picks, but "
+            f"gave the shape {list(picks.scores.shape)}. No label was bought for them."
+        )
+    return rows, [score if math.isfinite(score) else None for score in scores]

@@ -1,0 +1,211 @@
+"""The loaders of a data module: the round's training targets, and the pool without any."""
+
+import warnings
+from collections.abc import Sequence, Sized
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    Subset,
+    TensorDataset,
+    default_collate,
+)
+from typing_extensions import override
+
+from al_lightning.data.examples import Examples
+from al_lightning.features.batches import FieldPath, replace_at
+from al_lightning.features.collation import InOrder, Part, tracking
+from al_lightning.tasks.base import Target
+
+_FIRST_BATCH = 3
+
+
+class Targets(NamedTuple):
+    """What one round trains on, by index, and what decides the order of its batches."""
+
+    labels: dict[int, Target]
+    seed: int
+    first_epoch: int = 0
+
+
+class Loaders:
+    """Builds loaders over ``examples``, with the user's ``options`` for ``DataLoader``."""
+
+    def __init__(
+        self, examples: Examples, options: dict[str, Any], batch_size: int, pool_batch_size: int
+    ) -> None:
+        self._examples, self._options = examples, options
+        self._batch_size, self._pool_batch_size = batch_size, pool_batch_size
+
+    def train_loader(
+        self, targets: Targets, module: torch.nn.Module | None, *, ranks: int, rank: int
+    ) -> DataLoader:
+        # BatchNorm can't train on a batch of one, so such a model never gets one.
+        layers = () if module is None else module.modules()
+        lone_is_fatal = any(isinstance(layer, _BatchNorm) for layer in layers)
+        indices = list(targets.labels)
+        if lone_is_fatal and len(indices) <= ranks:
+            indices *= ranks // len(indices) + 1
+        labels = [targets.labels[index] for index in indices]
+        view = Relabeled(self._examples, self._examples.train, indices, labels)
+        options = dict(self._options)
+        sampler = RoundSampler(view, targets, ranks, rank, shuffle=options.pop("shuffle", True))
+        batch_size = self._batch_size
+        drop_last = options.pop("drop_last", False) and len(sampler) >= batch_size
+        while lone_is_fatal and not drop_last and len(sampler) % batch_size == 1:
+            batch_size += 1
+        options.setdefault("generator", sampler.worker_seeds)
+        return DataLoader(view, batch_size, sampler=sampler, drop_last=drop_last, **options)
+
+    def pool_loader(self, indices: np.ndarray) -> DataLoader:
+        view, collate = self._pool_view(indices)
+        fixed = {"persistent_workers": False, "collate_fn": collate}
+        fixed |= {"in_order": True} if "in_order" in self._options else {}
+        return plain_loader(view, self._pool_batch_size, self._options | fixed)
+
+    def first_batch(self) -> tuple[Part, FieldPath | None]:
+        size = min(_FIRST_BATCH, self._batch_size + 1)
+        for start in range(0, min(len(self._examples.pool), 100 * size), size):
+            view, collate = self._pool_view(np.array(self._examples.pool[start : start + size]))
+            if parts := collate(view.__getitems__(list(range(len(view))))):
+                return parts[0], collate.label_path
+        raise ValueError("The `collate_fn` drops every example that it is given. Check its filter.")
+
+    def _pool_view(self, indices: np.ndarray) -> tuple["Relabeled", InOrder]:
+        examples = self._examples
+        if type(self._collate) is InOrder and WholeBatches.suits(examples.query_view):
+            return WholeBatches(examples, examples.query_view, indices), Gathered(examples.key)
+        return Relabeled(examples, examples.query_view, indices), self._collate
+
+    @cached_property
+    def _collate(self) -> InOrder:
+        collate, examples = self._options.get("collate_fn"), self._examples
+        if collate in (None, default_collate):
+            return InOrder(default_collate, (examples.key,))
+        some = Relabeled(examples, examples.query_view, examples.pool[:8])
+        with warnings.catch_warnings(action="ignore"):
+            return tracking(collate, examples.key, some.__getitems__(list(range(len(some)))))
+
+
+class Relabeled(Dataset):
+    """The examples of ``dataset`` at ``indices``, with ``labels`` in place of their own.
+
+    Without ``labels`` every example gets a blank, so that a batch of the pool has the form of a
+    training batch and reveals nothing.
+    """
+
+    def __init__(
+        self, examples: Examples, dataset: Any, indices: Any, labels: Sequence[Target] | None = None
+    ) -> None:
+        self.dataset: Any = dataset
+        self.indices = indices
+        self._examples, self._key, self._labels = examples, examples.key, labels
+        self._encoded: dict[Target, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, position: int) -> Any:
+        return self._relabel(self.dataset[int(self.indices[position])], position)
+
+    def __getitems__(self, positions: list[int]) -> list[Any]:
+        dataset, indices = self.dataset, [int(self.indices[position]) for position in positions]
+        fetch = getattr(dataset, "__getitems__", None)
+        examples = fetch(indices) if fetch else [dataset[index] for index in indices]
+        return list(map(self._relabel, examples, positions))
+
+    def _relabel(self, example: Any, position: int) -> Any:
+        label = None if self._labels is None else self._labels[position]
+        if label not in self._encoded:
+            self._encoded[label] = self._examples.encode(label)
+        if type(example) is tuple and len(example) == 2 and self._key == 1:  # the usual case, fast
+            return example[0], self._encoded[label]
+        return None if example is None else replace_at(example, (self._key,), self._encoded[label])
+
+
+class WholeBatches(Relabeled):
+    """The pool's view of a ``TensorDataset``. One gather replaces reading and stacking each row."""
+
+    @staticmethod
+    def suits(dataset: Any) -> bool:
+        """A subclass may change its examples, so only the classes themselves do."""
+        while type(dataset) is Subset:
+            dataset = dataset.dataset
+        return type(dataset) is TensorDataset and not any(t.is_sparse for t in dataset.tensors)
+
+    @override
+    def __getitems__(self, positions: list[int]) -> list[Any]:
+        dataset, rows = self.dataset, np.asarray(self.indices)[positions]
+        while isinstance(dataset, Subset):
+            rows = np.array([int(dataset.indices[row]) for row in rows])
+            dataset = dataset.dataset
+        index = torch.from_numpy(rows)
+        batch = [tensor.index_select(0, index.to(tensor.device)) for tensor in dataset.tensors]
+        return replace_at(batch, (self._key,), self._blank.repeat_interleave(len(rows), dim=0))
+
+    @cached_property
+    def _blank(self) -> Tensor:
+        return default_collate([self._examples.encode(None)])
+
+
+class Gathered(InOrder):
+    """The collate function of ``WholeBatches``, which has nothing left to do."""
+
+    def __init__(self, key: Any) -> None:
+        super().__init__(list, (key,))
+
+    @override
+    def __call__(self, examples: list[Any]) -> list[Part]:
+        return [Part(examples, len(examples[0]))]
+
+
+class RoundSampler(DistributedSampler):
+    """Shuffles by the round's seed and its own epoch, so that a restart repeats the order.
+
+    It is a ``DistributedSampler`` on one device too: Lightning replaces any other kind.
+    """
+
+    def __init__(
+        self, dataset: Sized, targets: Targets, ranks: int, rank: int, *, shuffle: bool
+    ) -> None:
+        super().__init__(cast(Any, dataset), ranks, rank, shuffle=shuffle, seed=targets.seed)
+        self._first_epoch = targets.first_epoch
+        self.worker_seeds = torch.Generator()
+        self.set_epoch(targets.first_epoch)
+
+    @override
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch - self._first_epoch)
+        self.worker_seeds.manual_seed(self.seed + self.epoch)
+
+
+def plain_loader(dataset: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
+    fixed: dict[str, Any] = {"shuffle": False, "drop_last": False, "generator": torch.Generator()}
+    return DataLoader(dataset, batch_size, **options | fixed)
+
+
+def checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    for name in ("sampler", "batch_sampler"):
+        if options.pop(name, None) is not None:
+            raise ValueError(
+                f"`{name}` can't be used, because the labelled examples change every round. "
+                "Leave it out, and weight classes in the loss if you need to."
+            )
+    DataLoader(range(1), **options)  # type: ignore[arg-type]  # fails on a bad option
+    return options
+
+
+def default_options(examples: Examples) -> dict[str, Any]:
+    """torch can't batch PyTorch Geometric's graphs, so those get that library's own function."""
+    if not examples.are_graphs:
+        return {}
+    from torch_geometric.loader.dataloader import Collater
+
+    return {"collate_fn": Collater(None)}

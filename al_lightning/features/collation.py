@@ -1,0 +1,129 @@
+"""Knowing which example each row of a batch is, when a ``collate_fn`` may sort, drop or add."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from al_lightning.features.batches import FieldPath, TargetKey, field_at, leaves, replace_at
+
+# A tag is exact in float32, far from any class number, and no tag is another one plus or minus 1.
+_FIRST_TAG, _TAG_STEP = 2**20 + 5, 16
+
+
+class Part(NamedTuple):
+    """A batch, and for each of its rows the position of its example, or −1 if it was added.
+
+    ``rows`` is None where the batch is its ``size`` examples in order.
+    """
+
+    batch: Any
+    size: int
+    rows: list[int] | None = None
+
+
+class InOrder:
+    """Around a collate function that is known to keep its examples as they are."""
+
+    def __init__(self, collate: Callable[[Any], Any], label_path: FieldPath | None) -> None:
+        self.collate, self.label_path = collate, label_path
+
+    def __call__(self, examples: list[Any]) -> list[Part]:
+        return [Part(self.collate(examples), len(examples))]
+
+
+class Tagged(InOrder):
+    """Gives each example a tag as its label, and reads the order off the batch's labels."""
+
+    def __init__(self, collate: Callable[[Any], Any], key: TargetKey, path: FieldPath) -> None:
+        super().__init__(collate, path)
+        self._key, self._path = key, path
+
+    def __call__(self, examples: list[Any]) -> list[Part]:
+        parts = [self._part(examples, range(len(examples)))]
+        left = set(range(len(examples))) - set(parts[0].rows or ())
+        # An example may have been dropped only for the company that it was in.
+        for position in sorted(left):
+            with suppress(Exception):  # left with no example, many collate functions fail
+                parts.append(self._part(examples, [position] * 2))
+        return [part for part in parts if part.size]
+
+    def _part(self, examples: list[Any], positions: Any) -> Part:
+        batch = self.collate([_tagged(examples[at], self._key, at) for at in positions])
+        labels = field_at(batch, self._path)
+        if labels is None or len(labels) == 0:
+            return Part(None, 0, [])
+        rows = _positions(labels, len(examples))
+        if rows is None:
+            raise ValueError(
+                "The `collate_fn` changes the labels of some batches and not of others, so the "
+                "rows of the pool can't be told apart. Move that step into `training_step`."
+            )
+        blank = labels * (labels < _FIRST_TAG) if hasattr(labels, "shape") else [0] * len(labels)
+        return Part(replace_at(batch, self._path, blank), len(rows), rows)
+
+
+class Checked(InOrder):
+    """For a collate function that hides the labels. Unless it keeps the order, it gets one each.
+
+    It keeps the order if rotating its examples rotates every field of its batch.
+    """
+
+    def __call__(self, examples: list[Any]) -> list[Part]:
+        if len(examples) > 2:
+            batch = self._fresh(examples)
+            rotated = self._fresh(examples[1:] + examples[:1])
+            pairs = zip(leaves(batch), leaves(rotated), strict=False)
+            if all(_is_rotation(a, b, len(examples)) for (_, a), (_, b) in pairs):
+                return [Part(batch, len(examples))]
+        alone = (Part(self._fresh([example]), 1, [at]) for at, example in enumerate(examples))
+        return [part for part in alone if part.batch is not None]
+
+    def _fresh(self, examples: list[Any]) -> Any:
+        return self.collate(list(map(copy.copy, examples)))  # it may pop their labels
+
+
+def tracking(collate: Callable[[Any], Any], key: TargetKey, examples: list[Any]) -> InOrder:
+    """Wrap a user's collate function, after trying it on a few ``examples`` with blank labels."""
+    with suppress(Exception):  # it may look the labels up, or encode them
+        batch = collate([_tagged(example, key, at) for at, example in enumerate(examples)])
+        for path, value in leaves(batch):
+            if path and max(_positions(value, len(examples)) or [-1]) >= 0:
+                return Tagged(collate, key, path)
+    return Checked(collate, None)
+
+
+def _tagged(example: Any, key: TargetKey, position: int) -> Any:
+    if example is None:  # a data set's way to have an example dropped
+        return None
+    blank, tag = field_at(example, (key,)), _FIRST_TAG + _TAG_STEP * position
+    if isinstance(blank, Tensor):
+        label = torch.full_like(blank, tag)
+    else:
+        label = np.full_like(blank, tag)[()] if hasattr(blank, "dtype") else type(blank)(tag)
+    return replace_at(example, (key,), label)
+
+
+def _positions(labels: Any, count: int) -> list[int] | None:
+    """The position that each row's tag stands for, or None if these are not tags."""
+    try:
+        tags = torch.as_tensor(labels).reshape(len(labels), -1).amax(dim=1).double()
+    except (TypeError, ValueError, RuntimeError, IndexError):
+        return None
+    positions = (tags - _FIRST_TAG) / _TAG_STEP
+    is_tag = (positions == positions.round()) & (positions >= 0) & (positions < count)
+    is_padding = tags < _FIRST_TAG // 2
+    return positions.where(is_tag, -1).long().tolist() if (is_tag | is_padding).all() else None
+
+
+def _is_rotation(first: Any, second: Any, size: int) -> bool:
+    if isinstance(first, Tensor | np.ndarray) and first.ndim:
+        a, b = torch.as_tensor(first), torch.as_tensor(second)
+        return len(a) == size and torch.equal(a.roll(-1, 0), b)
+    if isinstance(first, list | tuple):
+        return len(first) == size and [*first[1:], first[0]] == list(second)
+    return isinstance(first, Tensor | np.ndarray | int | float | str | None)

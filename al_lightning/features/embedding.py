@@ -1,0 +1,203 @@
+"""A pass of the user's model over the pool, with no side effect on its training."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
+from torch import Tensor
+from torch.utils.data import DataLoader
+from tqdm.auto import tqdm
+
+from al_lightning.features.batches import FieldPath, leaves
+from al_lightning.features.collation import Part
+from al_lightning.features.head import find_head, find_loss
+
+Embed = Callable[[LightningModule, Any], tuple[Tensor, Tensor | None]]
+
+
+class Embedding(NamedTuple):
+    """A row of features, and of the model's outputs, for each of the ascending ``indices``."""
+
+    indices: np.ndarray
+    features: Tensor
+    outputs: Tensor | None
+
+    def rows_of(self, indices: Any) -> np.ndarray:
+        return np.searchsorted(self.indices, np.asarray(indices, dtype=np.int64))
+
+    def holds(self, indices: Any) -> np.ndarray:
+        return np.isin(np.asarray(indices, dtype=np.int64), self.indices)
+
+    def only(self, keep: np.ndarray) -> "Embedding":
+        """The rows that the mask ``keep`` marks. Nothing is copied if that is all of them."""
+        if keep.all():
+            return self
+        rows = torch.from_numpy(np.flatnonzero(keep)).to(self.features.device)
+        outputs = None if self.outputs is None else self.outputs[rows]
+        return Embedding(self.indices[keep], self.features[rows], outputs)
+
+
+class PoolLoaders(Protocol):
+    def pool_loader(self, indices: np.ndarray) -> DataLoader:
+        """Yields a list of ``Part`` for each ``batch_size`` of ``indices``."""
+
+    def first_batch(self) -> tuple[Part, FieldPath | None]:
+        """A few examples, read anew, and where in their batch the labels are."""
+
+
+class Embedder:
+    """Runs the model as validation would. ``probe`` must be called first.
+
+    Args:
+        embed: The user's function, if the head is not to be looked for.
+        prepare: Takes a batch to the device, through the same hooks as a training batch.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        loaders: PoolLoaders,
+        embed: Embed | None,
+        prepare: Callable[[Any], Any],
+    ) -> None:
+        self._trainer, self._loaders, self._prepare = trainer, loaders, prepare
+        self._embed: Any = embed and partial(embed, trainer.lightning_module)
+
+    def probe(self) -> int | None:
+        """Find the head on a first small batch, and return how many outputs it has."""
+        (first, path), (second, _) = (self._loaders.first_batch() for _ in range(2))
+        if _differ(first.batch, second.batch):
+            warnings.warn(
+                "The pool's examples differ from one read to the next, so selection would see "
+                "random augmentations of them. Pass the examples without augmentation as "
+                "`query_view`.",
+                stacklevel=2,
+            )
+        with evaluating(self._trainer):
+            if self._embed is None:
+                module = self._trainer.lightning_module
+                self._embed = find_head(module, self._prepare(first.batch), first.size, path)
+            _, outputs = self._embed_part(second)
+        return None if outputs is None else outputs.shape[1]
+
+    def loss_name(self) -> str | None:
+        part, path = self._loaders.first_batch()
+        with evaluating(self._trainer):
+            return find_loss(self._trainer.lightning_module, self._prepare(part.batch), path)
+
+    def __call__(
+        self, indices: np.ndarray, description: str, device: torch.device
+    ) -> Embedding | None:
+        """Embed the ascending ``indices``, less any that the collate function drops."""
+        loader = self._loaders.pool_loader(indices)
+        assert loader.batch_size is not None
+        whole, found = None, np.zeros(len(indices), dtype=bool)
+        with evaluating(self._trainer):
+            for number, parts in enumerate(_with_progress(self._trainer, loader, description)):
+                start = number * loader.batch_size
+                for part in parts:
+                    values = self._embed_part(part)
+                    whole = whole or empty_embedding(indices, *values, device)
+                    rows: Any = slice(start, start + part.size)
+                    if part.rows is not None:
+                        positions, first = np.unique(part.rows, return_index=True)
+                        rows, kept = start + positions[positions >= 0], first[positions >= 0]
+                        values = values[0][kept], None if values[1] is None else values[1][kept]
+                    fill(whole, rows, *values)
+                    found[rows] = True
+        return whole and whole.only(found)
+
+    def _embed_part(self, part: Part) -> tuple[Tensor, Tensor | None]:
+        batch, size = self._prepare(part.batch), part.size
+        with self._trainer.precision_plugin.forward_context():
+            result = self._embed(batch)
+        pair: Any = result if isinstance(result, tuple | list) and len(result) == 2 else (0, 0)
+        features, outputs = pair
+        if isinstance(outputs, Tensor) and outputs.shape == (size,):
+            outputs = outputs.unsqueeze(1)
+        matrices = (features,) if outputs is None else (features, outputs)
+        if not all(isinstance(m, Tensor) and m.ndim == 2 and len(m) == size for m in matrices):
+            got = result if isinstance(result, tuple | list) else [result]
+            raise ValueError(
+                f"`embed` must return (features, logits), two matrices with a row for each of the "
+                f"batch's {size} examples, but gave {[getattr(p, 'shape', type(p)) for p in got]}."
+            )
+        return features, outputs
+
+
+@contextmanager
+def evaluating(trainer: Trainer) -> Iterator[None]:
+    module = trainer.lightning_module
+    with ExitStack() as stack:
+        for layer in module.modules():  # one by one, so that frozen layers stay frozen
+            stack.callback(setattr, layer, "training", layer.training)
+        module.eval()
+        # Transfer hooks look at the stage to decide whether to augment.
+        stack.callback(setattr, trainer.state, "stage", trainer.state.stage)
+        trainer.validating = True
+        for name in ("log", "log_dict"):  # a step that we run must log nothing
+            stack.enter_context(overridden(module, name, lambda *args, **kwargs: None))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextmanager
+def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
+    """Hide a method of ``instance`` behind ``value``, and leave no trace afterwards."""
+    own = vars(instance)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
+    try:
+        yield
+    finally:
+        own.pop(name, None)
+        own.update(before)
+
+
+def empty_embedding(
+    indices: np.ndarray, features: Tensor, outputs: Tensor | None, device: torch.device
+) -> Embedding:
+    """With room for ``indices``, in rows like the given ones."""
+
+    def empty(like: Tensor) -> Tensor:
+        return like.new_empty((len(indices), like.shape[1]), device=device)
+
+    return Embedding(indices, empty(features), None if outputs is None else empty(outputs))
+
+
+def fill(whole: Embedding, rows: Any, features: Tensor, outputs: Tensor | None) -> None:
+    for target, values in ((whole.features, features), (whole.outputs, outputs)):
+        if target is not None and values is not None:
+            target[rows] = values.to(target)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return any(
+        isinstance(a, Tensor)
+        and isinstance(b, Tensor)
+        and a.layout == torch.strided
+        and not (a.shape == b.shape and bool(((a == b) | (a != a)).all()))
+        for (_, a), (_, b) in zip(leaves(first), leaves(second), strict=False)
+    )
+
+
+def _with_progress(trainer: Trainer, loader: DataLoader, description: str) -> Iterable[Any]:
+    bar = trainer.progress_bar_callback
+    if not trainer.is_global_zero or bar is None or not getattr(bar, "is_enabled", True):
+        yield from loader
+    elif isinstance(bar, RichProgressBar) and bar.progress and bar.progress.live.is_started:
+        task = bar.progress.add_task(description, total=len(loader))
+        for batch in loader:
+            yield batch
+            bar.progress.advance(task)
+        bar.progress.update(task, visible=False)
+    else:  # None keeps the bar out of log files, unless the Trainer's own goes there too
+        disable = False if isinstance(bar, TQDMProgressBar) else None
+        yield from tqdm(loader, description, leave=False, unit="batch", disable=disable)

@@ -1,0 +1,1 @@
+"""Answers in CSV files and Label Studio exports."""

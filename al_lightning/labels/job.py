@@ -1,0 +1,482 @@
+"""The labelling job: the one owner of a run's questions, answers and store.
+
+A question is stored before it is asked, and an answer before it is used.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from al_lightning.labels.ids import Fingerprint, Ids, changed_examples
+from al_lightning.labels.records import (
+    ANSWER,
+    CORRECTION,
+    RELABEL,
+    REOPENING,
+    AnswerRecord,
+    QuestionRecord,
+    Records,
+    RoundRecord,
+    Shown,
+)
+from al_lightning.labels.store import LabelStore, LabelStoreError, Mode
+from al_lightning.tasks import TASKS, Task
+from al_lightning.tasks.base import AsTarget, Target, Value
+from al_lightning.tasks.classes import ClassChange, Classes
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL.Image import Image
+
+MOST_PICTURES = 100  # of a round's picks, and of its suspects
+
+
+class Examples(Protocol):
+    """What a job needs of the data set."""
+
+    start: dict[int, Any]
+
+    def show(self, index: int, *, thumbnail: bool = False) -> Shown: ...
+
+    def picture(self, index: int) -> Image | None: ...
+
+    def fingerprints(self, ids: Iterable[str]) -> dict[str, Fingerprint]: ...
+
+
+class Reply(NamedTuple):
+    """An answer on its way into the store. The fields are those of ``AnswerRecord``."""
+
+    id: str
+    value: Value
+    source: str
+    kind: str = ANSWER
+    annotator: str | None = None
+    duration: float | None = None
+    key: str | None = None
+
+
+class ShownLabel(NamedTuple):
+    """A row of a round's picks or suspects, for a person to look at."""
+
+    id: str
+    score: float | None
+    label: str
+    guess: str | None
+    shown: Shown
+
+
+class LabelingJob:
+    """Holds the records in memory and, if it has a store, keeps the two alike.
+
+    Other processes may write to the store too. Every change first takes in theirs.
+
+    Args:
+        task: Its classes give way to the store's, once those are read.
+        pool: The indices that may be asked about. By default, all.
+        examples: The data set, if it is at hand.
+        store: An open store.
+
+    Attributes:
+        first_free_query: Lower numbers are not given to new queries, since files bear them.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        ids: Ids,
+        *,
+        pool: Sequence[int] | None = None,
+        examples: Examples | None = None,
+        store: LabelStore | None = None,
+    ) -> None:
+        self.task, self.ids, self.examples, self.store = task, ids, examples, store
+        self.pool = range(ids.size) if pool is None else pool
+        self.records = Records()
+        self.first_free_query = 0
+        self._arrivals: tuple[int, dict[int, list[str]]] = 0, {}
+        self._changing = False
+
+    @classmethod
+    @contextmanager
+    def of_store(cls, path: str | os.PathLike[str], mode: Mode) -> Iterator[LabelingJob]:
+        """The job in a store, without its data set. Use ids with it, and no indices."""
+        with LabelStore(path, mode) as store:
+            if (name := store.facts().get("task")) is None:
+                raise ValueError(f"No run has used {store.path} yet, so it is empty. Run one.")
+            job = cls(TASKS[name](), store.ids(), store=store)
+            job.refresh()
+            yield job
+
+    # What is known
+
+    def values(self, up_to: int | None = None) -> dict[str, Value]:
+        """What counts for each answered id, in the order of arrival. None is a skip.
+
+        With ``up_to``, only answers that this round may train on are looked at.
+        """
+        values = {}
+        for id_, rows in self.records.standing.items():
+            if len(rows) > 1:
+                if rows := [row for row in rows if up_to is None or row.round <= up_to]:
+                    values[id_] = self._settled(rows)
+            elif up_to is None or rows[0].round <= up_to:
+                values[id_] = rows[0].value
+        return values
+
+    def labels(self, up_to: int | None = None) -> dict[int, Target]:
+        """The target of each labelled index. Labels of examples that are gone stay in the store."""
+        ids, target = self.ids, self.task.target
+        return {
+            ids.index(id_): target(value)
+            for id_, value in self.values(up_to).items()
+            if value is not None and id_ in ids
+        }
+
+    def training_labels(self, up_to: int | None = None) -> dict[int, Target]:
+        """The labels, less those that measure the model."""
+        is_audit = self.records.is_audit
+        return {i: label for i, label in self.labels(up_to).items() if not is_audit(self.ids[i])}
+
+    def skipped(self) -> list[int]:
+        values = self.values().items()
+        return [self.ids.index(id_) for id_, value in values if value is None and id_ in self.ids]
+
+    def unlabeled(self) -> np.ndarray:
+        """The indices of the pool that are neither labelled nor skipped, ascending."""
+        import numpy as np
+
+        is_open = np.zeros(self.ids.size, dtype=bool)
+        is_open[slice(None) if isinstance(self.pool, range) else self.pool] = True
+        is_open[[self.ids.index(id_) for id_ in self.records.standing if id_ in self.ids]] = False
+        return np.flatnonzero(is_open)
+
+    def pending(self) -> list[QuestionRecord]:
+        return [question for question in self.records.pending() if question.id in self.ids]
+
+    def next_query(self) -> int:
+        return max(self.records.next_query(), self.first_free_query)
+
+    def arrivals(self) -> dict[int, list[str]]:
+        """For each round, the ids that have a label which it is the first to train on."""
+        if self._arrivals[0] != (seen := len(self.records.answers)):
+            rounds: dict[int, dict[str, None]] = {}
+            values = self.values()
+            for id_, rows in self.records.standing.items():
+                if values[id_] is not None and id_ in self.ids and not self.records.is_audit(id_):
+                    for row in rows:
+                        if row.value is not None:
+                            rounds.setdefault(row.round, {})[id_] = None
+            self._arrivals = seen, {number: list(ids) for number, ids in rounds.items()}
+        return self._arrivals[1]
+
+    def picks(self, round_: int) -> list[str]:
+        """The ids that were newly labelled for a round. Starting labels are not among them."""
+        start, standing = self.examples.start if self.examples else (), self.records.standing
+        return [
+            id_
+            for id_ in self.arrivals().get(round_, ())
+            if standing[id_][0].source != "start" and self.ids.index(id_) not in start
+        ]
+
+    def shown(self, id_: str, *, thumbnail: bool = False) -> Shown:
+        if self.examples is not None and id_ in self.ids:
+            return self.examples.show(self.ids.index(id_), thumbnail=thumbnail)
+        return Shown() if self.store is None else self.store.shown(id_)
+
+    def picks_and_suspects(self, round_: int, *, most: int) -> list[list[ShownLabel]]:
+        """The first ``most`` of each, with their labels as they are now."""
+        values, spell = self.values(), self.task.spell
+        picks = [
+            (id_, asked[-1].score, asked[-1].guess) if asked else (id_, None, None)
+            for id_ in self.picks(round_)
+            for asked in [self.records.asked.get(id_)]
+        ]
+        return [
+            [
+                ShownLabel(
+                    id_,
+                    score,
+                    spell(values[id_]),
+                    None if guess is None else spell(guess),
+                    self.shown(id_, thumbnail=True),
+                )
+                for id_, score, guess in [r for r in rows if values.get(r[0]) is not None][:most]
+            ]
+            for rows in (picks, self.records.rounds[round_].suspects)
+        ]
+
+    def _settled(self, rows: list[AnswerRecord]) -> Value:
+        """The last correction, or else the commonest answer. The first of equals wins."""
+        if corrections := [row for row in rows if row.kind == CORRECTION]:
+            return corrections[-1].value
+        latest = {row.annotator or row.query: row.value for row in rows if row.value is not None}
+        counts = Counter(repr(self.task.target(value)) for value in latest.values())
+        return max(latest.values(), key=lambda v: counts[repr(self.task.target(v))], default=None)
+
+    # Changes
+
+    def refresh(self) -> None:
+        """Take in what has been added to the store."""
+        if self.store is not None:
+            self.take(self.store.read_new())
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """One transaction on up-to-date records. What is added shows in them when it ends."""
+        if self.store is None or self._changing:
+            yield
+            return
+        self._changing = True
+        try:
+            with self.store.transaction():
+                self.refresh()
+                yield
+        finally:
+            self._changing = False
+        self.refresh()
+
+    def add(self, **tables: list[Any]) -> None:
+        """Add rows, under the names of their tables."""
+        if self.store is None:
+            self.take(tables)
+        elif any(tables.values()):
+            with self.changing():
+                self.store.add(**tables)
+
+    def take(self, tables: Mapping[str, list[Any]]) -> None:
+        """Add rows that are stored already, or need not be."""
+        self.records.add(**tables)
+        if tables.get("class_changes"):
+            self.task = self.task.with_classes(Classes(self.records.class_changes))
+
+    def pose(self, questions: Sequence[QuestionRecord]) -> None:
+        """Store questions, but none that has been answered or asked while it was being chosen."""
+        asked = [question.id for question in questions]
+        shown = {id_: self.shown(id_) for id_ in asked} if self.store else {}
+        prints = self.examples.fingerprints(asked) if self.store and self.examples else {}
+        with self.changing():
+            taken = {question.id for question in self.records.pending()}
+            new = [
+                question
+                for question in questions
+                if question.id not in taken
+                and (question.purpose == RELABEL or question.id not in self.records.standing)
+            ]
+            self.add(questions=new)
+            if self.store is not None:
+                self.store.note_shown(shown)
+                self.store.note_fingerprints(prints)
+
+    def answer(self, replies: Iterable[Reply], *, live: bool = False) -> list[AnswerRecord]:
+        """Store replies, all or none. One whose ``key`` is known is passed over.
+
+        Args:
+            live: Whether they come while a round trains, and so belong to the next one. Otherwise
+                an answer belongs to its question's round, and a correction to the first answer's.
+        """
+        with self.changing():
+            records, rows, keys = self.records, [], set()
+            upcoming = records.next_round()
+            if live and self.store is not None:
+                upcoming = self.store.facts().get("round", -1) + 1
+            for id_, value, source, kind, annotator, duration, key in replies:
+                if key is not None and (key in records.keys or key in keys):
+                    continue
+                keys.add(key)
+                question = next(filter(records.is_pending, records.asked.get(id_, ())), None)
+                earlier = records.standing.get(id_)
+                round_ = question.round if question else earlier[0].round if earlier else upcoming
+                query = question.query if question else None
+                round_ = max(round_, upcoming) if live else round_
+                rows.append(
+                    AnswerRecord(id_, value, round_, source, kind, query, annotator, duration, key)
+                )
+            self.add(answers=rows)
+        return rows
+
+    def reopen(self, ids: Iterable[str] | None = None) -> list[str]:
+        """Return the skipped examples among ``ids``, or all of them, to the pool."""
+        with self.changing():
+            values = self.values()
+            skips = [id_ for id_ in (values if ids is None else ids) if values.get(id_, 0) is None]
+            self.answer(Reply(id_, None, "reopening", REOPENING) for id_ in skips)
+        return skips
+
+    def change_classes(self, action: str, *names: str) -> None:
+        """``"add"`` some, ``"rename"`` the first to the second, or ``"merge"`` it into that."""
+        with self.changing():
+            classes = before = self.task.classes
+            if action == "add":
+                for name in names:
+                    classes = classes.after(classes.adding([classes.unused(name)]))
+            elif action == "rename":
+                classes = classes.after([classes.renaming(names[0], to=names[1])])
+            else:
+                classes = classes.after([classes.merging(names[0], into=names[1])])
+            self.add(class_changes=classes.changes[len(before.changes) :])
+
+    def begin_round(self, number: int) -> None:
+        """From now on, live answers belong to the round after ``number``."""
+        if self.store is not None:
+            with self.changing():
+                self.store.note(round=number)
+
+    def record_round(self, record: RoundRecord) -> None:
+        """Store a trained round, with what a report shows of it."""
+        shown = {}
+        if self.store is not None:
+            arrived = self.arrivals().get(record.round, [])
+            for ids in (arrived[:MOST_PICTURES], [suspect.id for suspect in record.suspects]):
+                for place, id_ in enumerate(ids):
+                    new = place < MOST_PICTURES and self.store.shown(id_).image is None
+                    if new or id_ not in shown:
+                        shown[id_] = self.shown(id_, thumbnail=new)
+        with self.changing():
+            self.add(rounds=[record])
+            if self.store is not None:
+                self.store.note_shown(shown)
+
+    # Starting a run
+
+    def check(self) -> tuple[list[ClassChange], dict[str, Fingerprint], list[str]]:
+        """Read the store, and refuse it if it is of other data or classes. Nothing is written.
+
+        Returns:
+            The changes that this run makes to the classes, the fingerprints that it finds, and
+            the ids whose examples have changed.
+        """
+        wanted = self.task
+        self.refresh()
+        known, stored = self.records.known_ids(), Classes(self.records.class_changes)
+        facts = self.store.facts() if self.store else {}
+        before = self.store.fingerprints() if self.store else {}
+        now = self.examples.fingerprints(known) if self.store and self.examples else {}
+        try:
+            if known and facts.get("task", wanted.name) != wanted.name:
+                raise ValueError(f"it was made for `task={facts['task']!r}`. Pass that")
+            changes = _class_changes(stored, wanted, in_use=bool(known))
+            size = facts.get("size", self.ids.size)
+            return changes, now, changed_examples(self.ids, known, size, before, now)
+        except ValueError as reason:
+            raise LabelStoreError(
+                f"The label store {self.store and self.store.path} does not fit this run: "
+                f"{reason}. To start afresh, use another store: `store=` of the data module, or "
+                "`output_dir=` of the command."
+            ) from None
+
+    def open(self) -> None:
+        """Make the store this run's."""
+        changes, fingerprints, changed = self.check()
+        with self.changing():
+            self.add(class_changes=changes)
+            if self.store is not None:
+                self.store.note(task=self.task.name)
+                self.store.note_ids(self.ids)
+                kept = {k: v for k, v in self.store.fingerprints().items() if isinstance(v, str)}
+                self.store.note_fingerprints(kept | fingerprints, replace=True)
+        if changed:
+            _warn(
+                "These examples have changed since they were asked, so check their labels: "
+                f"{changed!s:.500}."
+            )
+        if gone := [id_ for id_ in self.records.standing if id_ not in self.ids]:
+            _warn(
+                f"{len(gone)} labelled examples, such as {gone[0]!r}, are no longer in the data "
+                "set. Their labels stay in the store."
+            )
+
+    def start_with(self, start: Mapping[int, Any], *, quietly: bool = False) -> None:
+        """Take the starting labels that are new: an ``AsTarget``, None for a skip, or ``...``.
+
+        The last means that the oracle is to be asked.
+        """
+        records, task, replies, questions, differing = self.records, self.task, [], [], []
+        query, round_ = self.next_query(), records.next_round()
+        ever: dict[str, list[Any]] = {}
+        for row in records.answers:
+            ever.setdefault(row.id, []).append(
+                None if row.value is None else task.target(row.value)
+            )
+        for index, label in start.items():
+            id_ = self.ids[index]
+            if label is ...:
+                if id_ not in ever and id_ not in records.asked:
+                    questions.append(QuestionRecord(id_, query, round_))
+                continue
+            try:
+                value = None if label is None else task.parse(label)
+            except ValueError as fault:
+                raise ValueError(
+                    f"The starting label of example {index} doesn't fit the model: {fault}."
+                ) from None
+            if id_ not in ever:
+                replies.append(Reply(id_, value, "start"))
+            elif value is not None and task.target(value) not in ever[id_]:
+                differing.append(id_)
+        if differing and not quietly:
+            _warn(
+                f"The starting labels of {differing!s:.300} differ from the stored answers, which "
+                "are used. To change those, use `al-lightning labels correct`."
+            )
+        self.answer(replies)
+        self.pose(questions)
+        if self.store is not None and self.examples is not None and replies:
+            self.store.note_fingerprints(self.examples.fingerprints(r.id for r in replies))
+
+    def adopt(self, records: Records) -> None:
+        """Add what only a checkpoint's or an earlier fit's ``records`` hold."""
+        theirs = self.task.with_classes(Classes(records.class_changes))
+
+        def ours(value: Value) -> Value:
+            return None if value is None else self.task.parse(AsTarget(theirs.target(value)))
+
+        own = [change[:4] for change in self.records.class_changes]
+        if own[: len(records.class_changes)] == [change[:4] for change in records.class_changes]:
+            theirs = self.task  # otherwise they are another store's, with identities of their own
+        news = records.beyond(self.records)
+        self.add(
+            questions=[q._replace(guess=ours(q.guess), ranking=None) for q in news.questions],
+            submissions=list(news.submissions),
+            answers=[answer._replace(value=ours(answer.value)) for answer in news.answers],
+            rounds=[
+                row._replace(suspects=[s._replace(guess=ours(s.guess)) for s in row.suspects])
+                for row in news.rounds.values()
+            ],
+        )
+
+
+def check_earlier(
+    records: Records, size: int, before: Mapping[str, Fingerprint], job: LabelingJob
+) -> None:
+    """Refuse a checkpoint's ``records``, if they are of other data or classes than ``job``."""
+    known = records.known_ids()
+    now = job.examples.fingerprints(()) if job.examples else {}
+    theirs, ours = Classes(records.class_changes), Classes(job.records.class_changes)
+    try:
+        if not ours.once_were(theirs.names):
+            _class_changes(theirs, job.task, in_use=bool(known))
+        changed_examples(job.ids, known, size, before, now)
+    except ValueError as reason:
+        raise ValueError(f"The checkpoint's labels do not fit this run: {reason}.") from None
+
+
+def _class_changes(stored: Classes, wanted: Task, *, in_use: bool) -> list[ClassChange]:
+    """A run that names no classes takes the stored names, if it has as many."""
+    if wanted.given is None and len(wanted.classes) in (0, len(stored)):
+        return []
+    if wanted.given is None and stored and in_use:
+        raise ValueError(
+            f"it was made for {len(stored)} classes, and the model's head gives "
+            f"{len(wanted.classes)} logits. Make them agree or, to add classes, pass `classes` "
+            "with the new ones last"
+        )
+    return stored.changes_to(wanted.classes.names, in_use=in_use)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)

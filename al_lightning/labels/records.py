@@ -1,0 +1,213 @@
+"""What a job has asked, been told and measured, as plain values keyed by example id."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from al_lightning.tasks.base import Value
+from al_lightning.tasks.classes import ClassChange
+
+# Why a question is asked.
+TRAIN, AUDIT, RELABEL = "train", "audit", "relabel"
+# What an answer's row does. A correction overrules the answers, a withdrawal takes back its
+# annotator's last row, and a reopening returns the example to the pool.
+ANSWER, CORRECTION, WITHDRAWAL, REOPENING = "answer", "correction", "withdrawal", "reopening"
+
+
+class QuestionRecord(NamedTuple):
+    """An example put to the oracle. Queries count from 0, and one round may need several.
+
+    Attributes:
+        round: The round that will train on the answer.
+        probability: The chance with which it was drawn, if it was drawn by chance.
+        ranking: The likeliest values after the guess, likeliest first.
+    """
+
+    id: str
+    query: int
+    round: int
+    score: float | None = None
+    guess: Value = None
+    confidence: float | None = None
+    purpose: str = TRAIN
+    probability: float | None = None
+    ranking: list[Value] | None = None
+
+
+class Submission(NamedTuple):
+    """A question that an oracle has been given, and must not be given again."""
+
+    id: str
+    query: int
+    oracle: str
+
+
+class AnswerRecord(NamedTuple):
+    """An answer, whose ``value`` is None for a skip.
+
+    Attributes:
+        round: The first round that may train on it.
+        source: The oracle or the file that it came from.
+        query: With ``id``, the question that it answers, if it was asked for.
+        duration: The seconds that it took.
+        key: The sender's own name for it. An answer that arrives again is stored once.
+    """
+
+    id: str
+    value: Value
+    round: int
+    source: str
+    kind: str = ANSWER
+    query: int | None = None
+    annotator: str | None = None
+    duration: float | None = None
+    key: str | None = None
+    time: str = ""
+
+
+class Suspect(NamedTuple):
+    """A label that looks wrong, and the value that it is likelier to be."""
+
+    id: str
+    score: float
+    guess: Value
+
+
+class RoundRecord(NamedTuple):
+    round: int
+    labeled: int
+    metrics: dict[str, float]
+    suspects: list[Suspect]
+
+
+class Shown(NamedTuple):
+    """What a person is shown of an example. ``image`` is a WebP file's content."""
+
+    text: str | None = None
+    file: str | None = None
+    image: bytes | None = None
+
+
+ROW_TYPES: dict[str, Any] = {
+    "class_changes": ClassChange,
+    "questions": QuestionRecord,
+    "submissions": Submission,
+    "answers": AnswerRecord,
+    "rounds": RoundRecord,
+}
+
+
+class Records:
+    """Rows that only ever grow, except that a round which is trained again replaces its row.
+
+    Attributes:
+        standing: The answers and corrections in force for each id, in the order of arrival.
+        asked: The questions about each id.
+    """
+
+    def __init__(self, **tables: Iterable[Any]) -> None:
+        self.class_changes: list[ClassChange] = []
+        self.questions: list[QuestionRecord] = []
+        self.submissions: dict[Submission, None] = {}
+        self.answers: list[AnswerRecord] = []
+        self.rounds: dict[int, RoundRecord] = {}
+        self.standing: dict[str, list[AnswerRecord]] = {}
+        self.asked: dict[str, list[QuestionRecord]] = defaultdict(list)
+        self.keys: set[str] = set()
+        self._replies: Counter[tuple[str, int | None]] = Counter()
+        self._unanswered: dict[tuple[str, int | None], QuestionRecord] = {}
+        self._next_round = 0
+        self.add(**tables)
+
+    def tables(self) -> dict[str, list[Any]]:
+        rows: Any = self.class_changes, self.questions, self.submissions, self.answers
+        return dict(zip(ROW_TYPES, map(list, (*rows, self.rounds.values())), strict=True))
+
+    def known_ids(self) -> list[str]:
+        """Every id that has been answered or asked."""
+        return list(dict.fromkeys([*(answer.id for answer in self.answers), *self.asked]))
+
+    def pending(self) -> list[QuestionRecord]:
+        """The questions that await an answer, in the order they were posed."""
+        return sorted(filter(self.is_pending, self._unanswered.values()), key=lambda q: q.query)
+
+    def is_pending(self, question: QuestionRecord) -> bool:
+        if self._replies[question.id, question.query]:
+            return False
+        return question.purpose == RELABEL or question.id not in self.standing
+
+    def is_audit(self, id_: str) -> bool:
+        return any(question.purpose == AUDIT for question in self.asked.get(id_, ()))
+
+    def next_round(self) -> int:
+        """The round that will train on a label that arrives now without having been asked for."""
+        return self._next_round
+
+    def next_query(self) -> int:
+        return max((question.query for question in self.questions), default=-1) + 1
+
+    def beyond(self, other: "Records") -> "Records":
+        """The part of these records about ids and rounds that ``other`` knows nothing of."""
+        answered = {answer.id for answer in other.answers}
+        return Records(
+            questions=(row for row in self.questions if row.id not in other.asked),
+            submissions=(row for row in self.submissions if row.id not in other.asked),
+            answers=(row for row in self.answers if row.id not in answered),
+            rounds=(row for row in self.rounds.values() if row.round not in other.rounds),
+        )
+
+    def to_plain(self) -> dict[str, Any]:
+        """Lists, dicts and scalars only, as JSON and ``weights_only=True`` demand."""
+        plain = {name: [list(row) for row in rows] for name, rows in self.tables().items()}
+        for row in plain["rounds"]:
+            row[-1] = [list(suspect) for suspect in row[-1]]
+        return plain
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        return cls(**{name: [ROW_TYPES[name](*row) for row in plain[name]] for name in plain})
+
+    def add(
+        self,
+        *,
+        class_changes: Iterable[ClassChange] = (),
+        questions: Iterable[QuestionRecord] = (),
+        submissions: Iterable[Submission] = (),
+        answers: Iterable[AnswerRecord] = (),
+        rounds: Iterable[RoundRecord] = (),
+    ) -> None:
+        self.class_changes += class_changes
+        self.submissions |= dict.fromkeys(submissions)
+        for question in questions:
+            self.questions.append(question)
+            self.asked[question.id].append(question)
+            self._unanswered[question.id, question.query] = question
+            self._next_round = max(self._next_round, question.round)
+        for answer in answers:
+            self._apply(answer)
+        for row in rounds:
+            self.rounds[row.round] = row._replace(suspects=[Suspect(*s) for s in row.suspects])
+            self._next_round = max(self._next_round, row.round + 1)
+
+    def _apply(self, answer: AnswerRecord) -> None:
+        self.answers.append(answer)
+        self._next_round = max(self._next_round, answer.round)
+        if answer.key is not None:
+            self.keys.add(answer.key)
+        if answer.kind == REOPENING:
+            self.standing.pop(answer.id, None)
+        elif answer.kind == WITHDRAWAL:
+            self._withdraw(answer.id, answer.annotator)
+        else:
+            self.standing.setdefault(answer.id, []).append(answer)
+            self._replies[answer.id, answer.query] += 1
+            self._unanswered.pop((answer.id, answer.query), None)
+
+    def _withdraw(self, id_: str, annotator: str | None) -> None:
+        rows = self.standing.get(id_, [])
+        own = [at for at, row in enumerate(rows) if row.annotator == annotator]
+        if own:
+            self._replies[id_, rows.pop(own[-1]).query] -= 1
+            self._unanswered |= {(id_, row.query): row for row in self.asked.get(id_, ())}
+        if not rows:
+            self.standing.pop(id_, None)

@@ -1,0 +1,228 @@
+"""One class for each example. A value is a class's identity, and a target its number."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from typing_extensions import override
+
+from al_lightning.tasks.base import AsTarget, Guess, ModelFacts, Task
+from al_lightning.tasks.classes import Classes, numbered
+from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from al_lightning.selectors import Pool
+
+_REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub", "__rsub__")
+
+
+class Classification(Task):
+    name, metric = "classification", "acc"
+
+    @override
+    def parse(self, label: Any) -> int:
+        if isinstance(label, AsTarget):
+            return self.value(label.target)
+        label = scalar(label)
+        if isinstance(label, str) and label in self._identities:
+            return self._identities[label]
+        if is_whole(label) and label in self._by_integer:
+            return self._by_integer[label]
+        if self._integers_hide_numbers:
+            raise ValueError(f"{label!r:.80} is not one of the classes {self.given!s:.200}")
+        return self.value(label)
+
+    @override
+    def read(self, cell: str) -> int | None:
+        if cell not in self._read_cells:
+            self._read_cells[cell] = self._read(cell)
+        if isinstance(value := self._read_cells[cell], ValueError):
+            raise ValueError(*value.args)
+        return value
+
+    @override
+    def spell(self, value: int | None) -> str:
+        return self.skip_word if value is None else self.classes.names[self.target(value)]
+
+    @override
+    def target(self, value: int) -> int:
+        return self.classes.number(value)
+
+    @override
+    def value(self, target: Any) -> int:
+        number, count = scalar(target), len(self.classes)
+        if is_whole(number) and 0 <= number < (count or math.inf):
+            return self.classes.identity(int(number))
+        expected = f"from 0 to {count - 1}" if count else "from 0"
+        raise ValueError(f"{number!r:.80} is not a class number {expected}")
+
+    @override
+    def check_field(self, own: Any) -> None:
+        if holds_many(own):
+            raise ValueError(
+                "holds several values, and a target must be one class number. Convert one-hot "
+                "targets to numbers, or pass `target_key` if the label belongs elsewhere"
+            )
+
+    @override
+    def for_model(self, model: ModelFacts) -> Self:
+        count = None if model.width is None else max(model.width, 2)
+        if not self.classes and count is None:
+            raise ValueError("`embed` returns no logits to count the classes by. Pass `classes`.")
+        if self.classes and count not in (None, len(self.classes)):
+            raise ValueError(
+                f"`classes` names {len(self.classes)} classes, but the model's head gives {count} "
+                "logits. Make them agree, or pass `embed` if the wrong layer is taken for the head."
+            )
+        odd = _placeholders(model.own_targets)
+        fractions = any(math.isfinite(own) and not own.is_integer() for own in odd)
+        if model.width == 1 and odd:
+            loss = model.loss()
+            if loss in _REGRESSION_LOSSES or (fractions and "cross_entropy" not in str(loss)):
+                raise ValueError(
+                    f"This looks like regression: the model has one output, and the data set has "
+                    f"targets such as {odd[0]:.4g}. Only classification is supported. For two "
+                    "classes, give the examples 0 or 1 as their placeholder target."
+                )
+        return self if self.classes else self.with_classes(Classes.named(numbered(count or 0)))
+
+    @override
+    def keeps_type(self, own_targets: list[Any], width: int | None) -> bool:
+        # A column with NaN in it has to be of floats, whatever the loss takes.
+        return width == 1 or not _placeholders(own_targets)
+
+    @override
+    def encode(self, target: int | None, own: Any, *, keep_type: bool = True) -> Any:
+        import numpy as np
+        import torch
+
+        number = target or 0
+        if isinstance(own, torch.Tensor):
+            return torch.full_like(own, number, dtype=own.dtype if keep_type else torch.long)
+        if isinstance(own, np.ndarray | np.generic) and own.dtype.kind in "biuf":
+            return np.full_like(own, number, dtype=own.dtype if keep_type else np.int64)[()]
+        return float(number) if isinstance(own, float) and keep_type else number
+
+    @override
+    def pool(
+        self,
+        features: Tensor,
+        outputs: Tensor | None,
+        labeled: Sequence[int],
+        targets: Sequence[int],
+        **options: Any,
+    ) -> Pool:
+        from al_lightning.selectors import Pool
+
+        return Pool(
+            features,
+            labeled=labeled,
+            labels=targets,
+            num_classes=len(self.classes),
+            logits=None if outputs is None else _logits(outputs),
+            **options,
+        )
+
+    @override
+    def guesses(self, outputs: Tensor) -> list[Guess]:
+        confidences, numbers = _logits(outputs).float().softmax(dim=1).max(dim=1)
+        return list(map(Guess, map(self.classes.identity, numbers.tolist()), confidences.tolist()))
+
+    @override
+    def misfit(self, outputs: Tensor, targets: Sequence[int]) -> Tensor:
+        import torch
+
+        from al_lightning.robust import noise_scores
+
+        return noise_scores(_logits(outputs), torch.tensor(targets, device=outputs.device))
+
+    @override
+    def correctness(self, outputs: Tensor, targets: Sequence[int]) -> Tensor:
+        guesses = _logits(outputs).argmax(dim=1)
+        return (guesses == guesses.new_tensor(targets)).float()
+
+    @cached_property
+    def _identities(self) -> dict[str, int]:
+        classes = self.classes
+        return classes.former | dict(zip(classes.names, classes.identities, strict=True))
+
+    @cached_property
+    def _by_integer(self) -> dict[Any, int]:
+        """The classes that the user has named by integers."""
+        given = [scalar(name) for name in self.given or ()]
+        return {
+            name: self._identities[str(original)]
+            for name, original in zip(given, self.given or (), strict=True)
+            if is_whole(name) and str(original) in self._identities
+        }
+
+    @cached_property
+    def _integers_hide_numbers(self) -> bool:
+        """Whether some integer names one class and is the number of another."""
+        return any(
+            0 <= name < len(self.classes) and name != self.target(identity)
+            for name, identity in self._by_integer.items()
+        )
+
+    @cached_property
+    def _read_cells(self) -> dict[str, int | ValueError | None]:
+        return {}
+
+    @cached_property
+    def _spellings(self) -> tuple[Names, Names]:
+        return Names(self.classes.names), Names(self.classes.former)
+
+    def _read(self, cell: str) -> int | ValueError | None:
+        """A class's number serves too, unless some class is named by a number."""
+        names, key = self.classes.names, loose(cell)
+        current, former = (spellings.matches(cell) for spellings in self._spellings)
+        if len(matches := current or former) == 1:
+            return self._identities[matches[0]]
+        if matches:
+            return ValueError(f"{cell!r} could be any of the classes {matches}. Spell it exactly")
+        if key in SKIP_WORDS:
+            return None
+        by_number = not any(isinstance(loose(name), Decimal) for name in names)
+        if by_number and isinstance(key, Decimal) and key in range(len(names)):
+            return self.classes.identity(int(key))
+        folded = {name.casefold(): name for name in (*names, self.skip_word)}
+        nearest = difflib.get_close_matches(str(key)[:100], folded, n=1, cutoff=0)[0]
+        return ValueError(f"unknown class {cell!r:.80}. The nearest is {folded[nearest]!r}")
+
+
+def scalar(label: Any) -> Any:
+    """A plain Python value for an array or a tensor of one element."""
+    value = label.tolist() if hasattr(label, "tolist") else label
+    while isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return value
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+
+
+def holds_many(value: Any) -> bool:
+    if hasattr(type(value), "shape"):
+        return math.prod(value.shape) != 1
+    return isinstance(value, list | tuple | dict)
+
+
+def _placeholders(own_targets: list[Any]) -> list[float]:
+    """The floats among a data set's targets that can't be class numbers."""
+    values = (scalar(own) if hasattr(type(own), "tolist") else own for own in own_targets)
+    return [v for v in values if isinstance(v, float) and not (v.is_integer() and v >= 0)]
+
+
+def _logits(outputs: Tensor) -> Tensor:
+    """A binary head's one logit f stands for the pair (0, f)."""
+    from torch.nn.functional import pad
+
+    return pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
