@@ -138,6 +138,12 @@ def test_scores_and_picks_do_not_depend_on_the_last_bit_of_the_features(shared_f
     assert_close(first, second, rtol=2e-3, atol=0)
 
 
+def test_the_last_rows_of_a_pool_are_refitted_though_nothing_is_left_for_them_to_change(head):
+    search, rows = HeadSearch(*head, "damped", seeded()), head[0].pool.unlabeled
+    search._weights[1:] = 0  # so the one row that counts scores 0, as do all once it is picked
+    assert sorted(search._shortlist(rows, len(rows)).tolist()) == rows.tolist()
+
+
 @pytest.mark.parametrize("refit", [True, False])
 def test_the_first_pick_has_the_best_score(shared_fits, refit):
     pool = pool_of(*clusters(24))

@@ -64,12 +64,7 @@ class HeadSearch:
         """Return up to ``count`` rows: fewer when every other row scores 0."""
         rows = self._candidates(count)
         if refit:
-            shortlist = self._greedy(rows, 3 * count).rows
-            if self._space.planar:
-                # Few neurons survive here, so the screen is rough. But refits are cheap.
-                extra = rows[self.screen_scores(rows).argsort(descending=True)]
-                extra = extra[: _PLANAR_WORK // len(self._space.labeled)]
-                shortlist = torch.cat([shortlist, extra[~torch.isin(extra, shortlist)]])
+            shortlist = self._shortlist(rows, 3 * count)
             return self._greedy(shortlist, count, self.refit_scores(shortlist))
         # The greedy search is quadratic in its picks, so a large batch is dealt into parts.
         parts = math.ceil(count / MAX_BATCH)
@@ -173,6 +168,19 @@ class HeadSearch:
         wide = size if self._score == "damped" else max(size, _SCREENED)
         rows = rows[best_distinct(pool, rows, self._need[rows], wide, pool.taken)]
         return rows if len(rows) <= size else rows[self.screen_scores(rows).topk(size).indices]
+
+    def _shortlist(self, rows: Tensor, size: int) -> Tensor:
+        """Return the rows to refit: the greedy picks, and then the best scores before any pick."""
+        picks = self._greedy(rows, size).rows
+        # In a plane few neurons survive, so the screen is rough. But refits are cheap.
+        best = _PLANAR_WORK // len(self._space.labeled) if self._space.planar else 0
+        # The greedy picks stop at a score of 0, and in a small pool rounding decides which that is.
+        missing = min(size, len(rows)) - len(picks)
+        if best == missing == 0:
+            return picks
+        ranked = rows[self.screen_scores(rows).argsort(descending=True)]
+        is_new = ~torch.isin(ranked, picks)
+        return torch.cat([picks, ranked[is_new][: max(missing, int(is_new[:best].sum()))]])
 
     def _greedy(self, rows: Tensor, count: int, measured: Tensor | None = None) -> Picks:
         """Pick the best row, condition C on it, and repeat while a score is above 0.
