@@ -58,7 +58,15 @@ class ActiveLearning(Callback):
         target: Stop when a round's ``monitor`` reaches this.
         patience: Stop after this many rounds in which ``monitor`` has not improved.
         min_delta: The least change that counts as an improvement.
+        pseudo_labels: Whether each round also trains on unlabelled examples, with the class that
+            spreads to them from the labels. They are never stored as answers.
+        prior: ``[len(train), classes]`` probabilities from a zero-shot model, an LLM or rules. They
+            guide the queries and the pseudo-labels. A row of NaN says nothing.
+        audit: How many of the budget's labels go to a random sample that is kept out of training.
+            Each round then has the metric ``estimated_acc``, with ``_low`` and ``_high``.
     """
+
+    _pseudo_labels, _prior, _audit = False, None, 0  # for release 1's pickles
 
     def __init__(
         self,
@@ -74,7 +82,11 @@ class ActiveLearning(Callback):
         target: float | None = None,
         patience: int | None = None,
         min_delta: float = 0.0,
+        pseudo_labels: bool = False,
+        prior: Any = None,
+        audit: int = 0,
     ) -> None:
+        check_choice("value of `pseudo_labels`", pseudo_labels, (True, False))
         methods = (getattr(selector, name, None) for name in ("select", "select_with_scores"))
         if isinstance(selector, type) or not any(map(callable, methods)):
             raise TypeError(
@@ -89,6 +101,13 @@ class ActiveLearning(Callback):
         self._seed = None if seed is None else check_count("seed", seed, minimum=0)
         self._reset, self._embed = reset, embed
         self._stop_rule = StopRule(monitor, mode, target, patience, min_delta)
+        self._pseudo_labels, self._prior = pseudo_labels, prior
+        self._audit = check_count("audit", audit, minimum=0)
+        if self._audit >= self.budget:
+            raise ValueError(
+                f"`audit={audit}` would leave none of the budget of {budget} to train on. The "
+                "audit is part of the budget: lower it, or raise that."
+            )
         self._history: list[Round] = []
         self._mailbox = Mailbox()
         self._fit: _Fit | None = None
@@ -215,6 +234,9 @@ class ActiveLearning(Callback):
             self._reset,
             self._embed,
             self._stop_rule,
+            self._pseudo_labels,
+            self._prior,
+            self._audit,
         )
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:

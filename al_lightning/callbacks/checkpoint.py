@@ -31,11 +31,13 @@ class Progress:
     """The round that the module's weights belong to.
 
     Attributes:
-        weights: What each round starts from, or None with ``reset=False``.
+        weights: What each round starts from, or None where nothing needs them.
         first_epoch: The Trainer's epoch at which the round began, and likewise ``first_step``.
         trained_on: A digest of the round's labels, which shows if they have changed since.
         finished: Whether the round has ended and been recorded.
         validated_step: The Trainer's step at the last validation.
+        pseudo_labels: The round's, as the tensors of ``PseudoLabels``, with ``pseudo_metrics``.
+        propagation: What the propagator remembered when the round began.
         job: The labels, as ``job_state`` gives them.
         position: The fields of a ``Position``, with the ``metrics`` logged by then.
     """
@@ -48,6 +50,9 @@ class Progress:
     trained_on: str = ""
     finished: bool = False
     validated_step: int = -1
+    pseudo_labels: list[Any] = field(default_factory=list)
+    pseudo_metrics: dict[str, float] = field(default_factory=dict)
+    propagation: dict[str, Any] = field(default_factory=dict)
     job: dict[str, Any] | None = None
     position: list[Any] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)

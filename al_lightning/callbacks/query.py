@@ -12,13 +12,13 @@ from lightning.pytorch import Trainer
 from al_lightning.callbacks import distributed
 from al_lightning.callbacks.checkpoint import derive_seed, seed_all
 from al_lightning.callbacks.distributed import SharedJob
-from al_lightning.features.embedding import Embedder, Embedding
+from al_lightning.callbacks.pool_view import PoolView
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import QuestionRecord
+from al_lightning.labels.records import AUDIT, QuestionRecord
 from al_lightning.oracles.base import Backlog, Oracle, ask, questions_of
 from al_lightning.selectors import Pool, Selector
 from al_lightning.selectors.base import scored_picks
-from al_lightning.tasks import Task
+from al_lightning.tasks.base import Guess
 
 # An oracle that skips everything is broken, once it has done so this often in a row.
 _FRUITLESS_QUERIES, _FRUITLESS_SKIPS = 3, 15
@@ -29,13 +29,11 @@ class QueryPlan(NamedTuple):
     budget: int
     query_size: int
     seed: int
+    audit: int
 
 
 class Queries:
     """Every rank takes the same steps on the same records, and rank 0 alone selects and asks.
-
-    Args:
-        task: The task as the model knows it. The job's own changes with its classes.
 
     Attributes:
         ending: What to tell the user, once ``next_round`` has found none.
@@ -47,22 +45,23 @@ class Queries:
         trainer: Trainer,
         shared: SharedJob,
         oracle: Oracle,
-        embedder: Embedder,
-        task: Task,
+        view: PoolView,
         plan: QueryPlan,
     ) -> None:
         self._trainer, self._shared, self._job = trainer, shared, shared.job
-        self._oracle, self._embedder, self._task, self._plan = oracle, embedder, task, plan
-        self._embedding: Embedding | None = None
-        self._embedded: np.ndarray | None = None
+        self._oracle, self._view, self._plan = oracle, view, plan
         self.ending: str | None = None
         self.waiting = False
 
     def check_budget(self) -> None:
         """Refuse what the budget would run into later, and warn of one that can't be met."""
-        selector, budget, query_size, _ = self._plan
+        selector, budget, query_size, _, audit = self._plan
         labeled = len(self._job.labels())
         available = labeled + len(self._job.unlabeled())
+        if audit and audit >= available:
+            raise ValueError(
+                f"`audit={audit}` leaves none of the pool of {available} to train on. Lower it."
+            )
         if labeled < (most := min(budget, available)) and hasattr(selector, "check_limits"):
             size = min(query_size, most - labeled)
             selector.check_limits(labels=most, query_size=size, pool_size=available)
@@ -84,20 +83,21 @@ class Queries:
 
         Returns None if there is to be none.
         """
-        self._embedding = self._embedded = self.ending = None
+        self.ending, self.waiting = None, False
         fruitless: list[int] = []
         while not self._is_terminated():
+            labeled = len(self._job.labels()) if fruitless else 0
             self._shared.update(self._ask)
-            if self._classes_have_changed():
+            if self.classes_have_changed():
                 return None
             arrivals = {n: ids for n, ids in self._job.arrivals().items() if n > trained}
-            backlog = Backlog(
-                len(self._due()), sum(map(len, arrivals.values())), self._plan.query_size
-            )
-            self._check_skips(fruitless, backlog)
+            backlog = self._backlog(fresh=sum(map(len, arrivals.values())))
+            if fruitless and (backlog.open or backlog.fresh or len(self._job.labels()) > labeled):
+                fruitless.clear()
+            self._check_skips(fruitless)
             if self._has_unasked():
                 continue
-            if posed := self._pose(trained + 1, self._on_rank_zero(self._oracle.demand, backlog)):
+            if posed := self._draw_audit(trained + 1) or self._pose(trained + 1, backlog):
                 fruitless.append(posed)
             elif not (backlog.open and self._on_rank_zero(self._oracle.wait, backlog)):
                 self.waiting = bool(backlog.open)
@@ -108,9 +108,23 @@ class Queries:
 
     def begin(self, number: int) -> bool:
         """Close round ``number`` to further answers. Returns whether the model can train on it."""
-        self._embedding = self._embedded = None
         self._shared.update(lambda job: job.begin_round(number))
-        return not self._classes_have_changed()
+        return not self.classes_have_changed()
+
+    def classes_have_changed(self) -> bool:
+        names = self._job.task.classes.names
+        if changed := self._job.task.classes.identities != self._view.task.classes.identities:
+            self.waiting = False
+            self.ending = (
+                f"The classes are now {names!s:.300}. Run again with those as `classes`, and a "
+                f"model with {len(names)} logits. Every answer is kept."
+            )
+        return changed
+
+    def _backlog(self, *, fresh: int) -> Backlog:
+        due = self._due()
+        audit = sum(question.purpose == AUDIT for question in due)
+        return Backlog(len(due), fresh, self._plan.query_size, audit)
 
     def _room(self) -> int:
         return max(self._plan.budget - len(self._job.labels()), 0)
@@ -137,38 +151,67 @@ class Queries:
     def _instructions(self) -> str:
         return self._oracle.instructions(questions_of(self._job, self._due()))
 
-    def _pose(self, round_: int, wanted: int) -> int:
-        """Select and store up to ``wanted`` questions, and return how many."""
+    def _draw_audit(self, round_: int) -> int:
+        """Store the questions that the audit lacks, before any is chosen by a model."""
         job, plan = self._job, self._plan
+        if not plan.audit:
+            return 0
+        values, pending = job.values(), job.pending()
+        drawn = {q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids}
+        usable = sum(values.get(id_) is not None for id_ in drawn)
+        usable += sum(question.purpose == AUDIT for question in pending)
+        if (count := min(plan.audit - usable, self._room() - len(pending))) <= 0:
+            return 0
+
+        def draw(job: LabelingJob) -> int:
+            from al_lightning.quality.audit import draw_audit
+
+            taken = [job.ids.index(id_) for id_ in (*drawn, *(q.id for q in pending))]
+            free, query = np.setdiff1d(job.unlabeled(), taken), job.next_query()
+            seed = derive_seed(plan.seed, "audit", len(drawn))
+            places, chance = draw_audit(len(free), count, seed=seed)
+            ids = [job.ids[index] for index in free[places].tolist()]
+            job.pose(
+                [
+                    QuestionRecord(id_, query, round_, purpose=AUDIT, probability=chance)
+                    for id_ in ids
+                ]
+            )
+            return len(ids)
+
+        return self._shared.update(draw)
+
+    def _pose(self, round_: int, backlog: Backlog) -> int:
+        """Select and store as many questions as the oracle wants, and return how many."""
+        job, plan, view = self._job, self._plan, self._view
         pending = [job.ids.index(question.id) for question in job.pending()]
-        count = min(wanted, self._room() - len(pending))
+        count = min(self._on_rank_zero(self._oracle.demand, backlog), self._room() - len(pending))
         if count <= 0:
             return 0
-        labels, unlabeled = job.training_labels(), job.unlabeled()
-        indices = np.union1d(unlabeled, np.array(list(labels), dtype=np.int64))
-        seed = derive_seed(plan.seed, "query", round_, len(indices))
+        labels = job.training_labels()
+        seed = derive_seed(plan.seed, "query", round_, len(labels) + len(job.unlabeled()))
         seed_all(seed, self._trainer.strategy.root_device)
-        embedding = self._embed(indices) if len(unlabeled) else None
+        embedding, can_guess = view.for_selection()
         if self._is_terminated():
             return 0
 
         def pose(job: LabelingJob) -> int:
             if embedding is None:
                 return 0
-            pool = _pool(self._task, embedding, labels, pending)
+            pool = view.pool(embedding, labels, pending)
             if not (size := min(count, len(pool.unlabeled))):
                 return 0
             rows, scores = _checked_picks(plan.selector, pool, size, seed)
-            guesses: list = [(None, None)] * size
-            if labels and embedding.outputs is not None:  # an untrained model's would only mislead
-                guesses = self._task.guesses(embedding.outputs[rows])
-            query = job.next_query()
+            guesses = [Guess()] * size
+            if can_guess and embedding.outputs is not None:
+                guesses = view.task.guesses(embedding.outputs[rows])
+            ids, query = [job.ids[i] for i in embedding.indices[rows].tolist()], job.next_query()
             job.pose(
                 [
-                    QuestionRecord(
-                        job.ids[int(embedding.indices[row])], query, round_, score, *guess
+                    QuestionRecord(id_, query, round_, score, guess, confidence, ranking=ranking)
+                    for id_, score, (guess, confidence, ranking) in zip(
+                        ids, scores, guesses, strict=True
                     )
-                    for row, score, guess in zip(rows, scores, guesses, strict=True)
                 ]
             )
             return size
@@ -178,28 +221,7 @@ class Queries:
             self.ending = "The pool is empty, so the run ends here."
         return posed
 
-    def _embed(self, indices: np.ndarray) -> Embedding | None:
-        """The model's view of ``indices``. The pool is passed over once for each trained model."""
-        if self._embedded is None or not np.isin(indices, self._embedded).all():
-            self._embedding = None
-            embedding = distributed.embed(
-                self._trainer, self._embedder, indices, "Embedding the pool"
-            )
-            self._embedding, self._embedded = embedding, indices
-            if embedding is not None and len(embedding.indices) < len(indices):
-                dropped = np.setdiff1d(indices, embedding.indices)
-                warnings.warn(
-                    f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, "
-                    "so they are not asked about.",
-                    stacklevel=2,
-                )
-        if self._embedding is None:
-            return None
-        return self._embedding.only(np.isin(self._embedding.indices, indices))
-
-    def _check_skips(self, fruitless: list[int], backlog: Backlog) -> None:
-        if backlog.open or backlog.fresh:
-            fruitless.clear()
+    def _check_skips(self, fruitless: list[int]) -> None:
         if len(fruitless) >= _FRUITLESS_QUERIES and sum(fruitless) >= _FRUITLESS_SKIPS:
             raise RuntimeError(
                 f"The oracle skipped all {sum(fruitless)} examples of its last {len(fruitless)} "
@@ -208,37 +230,12 @@ class Queries:
                 f"{self._shared.store or 'STORE'}`. Otherwise run again with the same store."
             )
 
-    def _classes_have_changed(self) -> bool:
-        names = self._job.task.classes.names
-        if changed := self._job.task.classes.identities != self._task.classes.identities:
-            self.waiting = False
-            self.ending = (
-                f"The classes are now {names!s:.300}. Run again with those as `classes`, and a "
-                f"model with {len(names)} logits. Every answer is kept."
-            )
-        return changed
-
     def _is_terminated(self) -> bool:
         """After a SIGTERM, a kill may come at any moment, and what is asked then may be lost."""
         return distributed.on_any_rank(self._trainer, self._trainer.received_sigterm)
 
     def _on_rank_zero(self, method: Callable[[Backlog], int], backlog: Backlog) -> int:
         return distributed.on_rank_zero(self._trainer, lambda: method(backlog))
-
-
-def _pool(task: Task, embedding: Embedding, labels: dict, pending: list[int]) -> Pool:
-    held = [
-        index
-        for index, is_held in zip(labels, embedding.holds(list(labels)), strict=True)
-        if is_held
-    ]
-    return task.pool(
-        embedding.features,
-        embedding.outputs,
-        embedding.rows_of(held).tolist(),
-        [labels[index] for index in held],
-        pending=embedding.rows_of(np.array(pending)[embedding.holds(pending)]).tolist(),
-    )
 
 
 def _checked_picks(

@@ -2,8 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -228,6 +228,22 @@ def copy_weights(module: nn.Module) -> dict[str, Any]:
         for name, value in module.state_dict().items()
         if not is_lazy(value)
     }
+
+
+@contextmanager
+def weights_in_place(module: nn.Module, weights: dict[str, Any] | None) -> Iterator[bool]:
+    """Give the module other ``weights`` for a while, if there are any, and say so."""
+    if not weights:
+        yield False
+        return
+    own = copy_weights(module)
+    module.load_state_dict(
+        {k: v for k, v in weights.items() if isinstance(v, Tensor)}, strict=False
+    )
+    try:
+        yield True
+    finally:
+        module.load_state_dict(own, strict=False)
 
 
 def weights_checksum(module: nn.Module) -> list[float]:

@@ -1,7 +1,6 @@
 """The rounds of one fit. ``Rounds.after_epoch`` is the loop, from one round's end to the next."""
 
 import dataclasses
-import statistics
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,34 +8,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from al_lightning.callbacks import checkpoint, distributed
+from al_lightning.callbacks import checkpoint, distributed, review
 from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress, derive_seed, digest
 from al_lightning.callbacks.history import Round, StopRule, history
 from al_lightning.callbacks.logging import log_round, say
+from al_lightning.callbacks.pool_view import PoolView, PropagatedView
 from al_lightning.callbacks.query import Queries, QueryPlan
-from al_lightning.callbacks.reset import RoundReset, copy_weights, weights_checksum
+from al_lightning.callbacks.reset import (
+    RoundReset,
+    copy_weights,
+    weights_checksum,
+    weights_in_place,
+)
 from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.loaders import Targets
 from al_lightning.features.embedding import Embed, Embedder
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import RoundRecord, Suspect
+from al_lightning.labels.records import AUDIT, RoundRecord
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles.base import AwaitingLabels
 from al_lightning.oracles.simulated import OwnTargets
-from al_lightning.robust import RobustLoss
+from al_lightning.propagation.pseudo_labels import PseudoLabels
 from al_lightning.selectors import Selector
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import ModelFacts
-
-_FEWEST_SUSPECTS, _MOST_SUSPECTS = 20, 1000
 
 
 class Plan(NamedTuple):
@@ -49,6 +51,9 @@ class Plan(NamedTuple):
     reset: bool
     embed: Embed | None
     stop_rule: StopRule
+    pseudo_labels: bool
+    prior: Any
+    audit: int
 
 
 class Rounds:
@@ -86,6 +91,7 @@ class Rounds:
         if not (progress.finished or self._stops.requested() or self.limits.reached()):
             return
         interrupted = self._stops.interrupted()
+        self._view.trained_on = self._labels
         if not progress.finished:
             self._validate(force=not interrupted and self.reset.finish_round())
             interrupted = self._stops.interrupted()
@@ -94,9 +100,10 @@ class Rounds:
             self._trainer.should_stop = True
             return
         progress.finished = True
-        if reason := self._plan.stop_rule.reason(self._history):
+        if reason := self._reason_to_stop():
             self._end(f"Stopping before the budget: {reason}.")
         elif (following := self._next_round()) is not None:
+            self._make_targets(following)
             self._schedule(following, internals.position(self._trainer).epochs)
         else:
             self._end(self._queries.ending)
@@ -148,12 +155,17 @@ class Rounds:
         self._shared = distributed.SharedJob(trainer, link, self._job)
         log_dir = str(trainer.log_dir or trainer.default_root_dir)  # every rank must ask for it
         self._shared.update(partial(self._open_job, log_dir, saved, seed))
-        self._task = self._job.task
-        query_plan = QueryPlan(plan.selector, plan.budget, plan.query_size, seed)
-        self._queries = Queries(
-            trainer, self._shared, self._oracle, self._embedder, self._task, query_plan
-        )
+        spreads = plan.pseudo_labels or plan.prior is not None
+        kind = PropagatedView if spreads else PoolView
+        self._view = kind(trainer, self._embedder, self._job, self._job.task)
+        query_plan = QueryPlan(plan.selector, plan.budget, plan.query_size, seed, plan.audit)
+        self._queries = Queries(trainer, self._shared, self._oracle, self._view, query_plan)
         self._queries.check_budget()
+        weights = saved.weights if saved else None
+        untrained = partial(weights_in_place, trainer.lightning_module, weights)
+        self._view.prepare(
+            link.examples, untrained, prior=plan.prior, pseudo_labels=plan.pseudo_labels
+        )
         self.reset.start(self._cleanup)
         self._stops.install()
         self._cleanup.callback(self._stops.remove)
@@ -162,15 +174,21 @@ class Rounds:
         if saved and saved.trained_on == digest(self._job.training_labels(saved.round)):
             self._progress = dataclasses.replace(saved)
             self._saved_position = internals.Position(*saved.position)
+            self._view.load_state_dict(saved.propagation)
+            if not plan.pseudo_labels:
+                self._progress.pseudo_labels, self._progress.pseudo_metrics = [], {}
+            self._pseudo = PseudoLabels(*self._progress.pseudo_labels or PseudoLabels.none())
+            self._labels = self._job.training_labels(saved.round)
         else:  # a new run, or the labels have changed: train on all of them from the start
-            self._progress = Progress(seed, saved.weights if saved else None, self._first_round())
+            self._progress = Progress(seed, weights, self._first_round())
+            self._make_targets(self._progress.round)
         self.reset.progress, self.started = self._progress, True
         self._set_history(self._progress.round - (not self._progress.finished))
         self._serve(self._progress.round, self._progress.first_epoch)
 
     def begin_afresh(self) -> None:
         """Start a fit that has no past. The module and its optimizers are as the user made them."""
-        self._progress.trained_on = digest(self._labels)
+        self._note_targets()
         self.limits.count_from(0, 0)
         self._trainer.fit_loop.setup_data()
 
@@ -252,10 +270,7 @@ class Rounds:
             return latest
         if distributed.on_any_rank(self._trainer, self._trainer.received_sigterm):
             raise SIGTERMException
-        if (
-            self._queries.waiting
-            or self._job.task.classes.identities != self._task.classes.identities
-        ):
+        if self._queries.waiting or self._queries.classes_have_changed():
             raise AwaitingLabels(self._queries.ending)
         raise RuntimeError(
             "The oracle skipped every example, so there is nothing to train on. "
@@ -273,30 +288,25 @@ class Rounds:
 
     def _record(self) -> None:
         trainer, number = self._trainer, self._progress.round
-        metrics = self._logged_metrics() | _noise_rate(trainer)
+        metrics = self._logged_metrics() | review.noise_rate(trainer.lightning_module)
+        metrics |= self._progress.pseudo_metrics | review.estimate(self._view)
         for extra in _call_hook(trainer, "round_metrics"):
             metrics |= {name: float(value) for name, value in (extra or {}).items()}
-        record = RoundRecord(number, len(self._labels), metrics, self._suspects())
-        self._shared.update(lambda job: job.record_round(record))
+        suspects, lookalikes = review.suspects(self._view, self._labels)
+        record = RoundRecord(number, len(self._labels), metrics, suspects)
+        self._shared.update(lambda job: job.record_round(record, lookalikes=lookalikes))
         self._set_history(number)
         distributed.on_rank_zero(trainer, lambda: log_round(trainer, self._job, self._history[-1]))
         _call_hook(trainer, "on_round_end", self._history[-1])
 
-    def _suspects(self) -> list[Suspect]:
-        """The tenth of the labels that the model fits worst."""
-        labels, indices = self._labels, np.array(sorted(self._labels))
-        embedding = distributed.embed(self._trainer, self._embedder, indices, "Checking the labels")
-        if embedding is None or embedding.outputs is None or not embedding.outputs.isfinite().all():
-            return []
-        found, outputs = embedding.indices.tolist(), embedding.outputs.cpu()
-        count = min(max(len(found) // 10, _FEWEST_SUSPECTS), _MOST_SUSPECTS, len(found))
-        scores, rows = self._task.misfit(outputs, [labels[index] for index in found]).topk(count)
-        return [
-            Suspect(self._job.ids[found[row]], score, guess.value)
-            for row, score, guess in zip(
-                rows.tolist(), scores.tolist(), self._task.guesses(outputs[rows]), strict=True
-            )
-        ]
+    def _reason_to_stop(self) -> str | None:
+        """An estimate from part of the audit is too rough to stop on."""
+        rule = self._plan.stop_rule
+        is_rough = any(question.purpose == AUDIT for question in self._job.pending())
+        if str(rule.monitor).startswith("estimated_") and self._plan.audit:
+            is_missing = rule.monitor not in self._history[-1].metrics
+            return None if is_rough or is_missing else rule.reason(self._history)
+        return rule.reason(self._history)
 
     def _next_round(self) -> int | None:
         """The next one with new labels or, if this round's were changed meanwhile, this again."""
@@ -319,10 +329,21 @@ class Rounds:
         self.limits.count_from(first_epoch, self._trainer.global_step)
         self._stops.clear()
 
-    def _serve(self, number: int, first_epoch: int) -> None:
+    def _make_targets(self, number: int) -> None:
+        """Turn the answers so far into what round ``number`` trains on."""
         self._labels = self._job.training_labels(number)
+        self._pseudo, self._pseudo_metrics = self._view.pseudo_labels(self._labels)
+        self._view.forget()
+
+    def _note_targets(self) -> None:
+        progress = self._progress
+        progress.trained_on, progress.propagation = digest(self._labels), self._view.state_dict()
+        progress.pseudo_labels = list(self._pseudo) if len(self._pseudo.indices) else []
+        progress.pseudo_metrics = self._pseudo_metrics
+
+    def _serve(self, number: int, first_epoch: int) -> None:
         seed = derive_seed(self._progress.seed, "order", number)
-        self._data.al_targets = Targets(self._labels, seed, first_epoch)
+        self._data.al_targets = Targets(self._labels, seed, first_epoch, self._pseudo)
         self.limits.fit_to(len(self._data.train_dataloader()))
         internals.drop_train_loader(self._trainer)
 
@@ -330,14 +351,15 @@ class Rounds:
         trainer, progress = self._trainer, self._progress
         progress.round, progress.finished, self._upcoming = number, False, None
         progress.first_epoch, progress.first_step = trainer.current_epoch, trainer.global_step
-        progress.trained_on, self._is_new_round = digest(self._labels), True
+        self._is_new_round = True
+        self._note_targets()
         self.reset.begin_round(progress.weights if self._plan.reset else None)
         self.limits.count_from(progress.first_epoch, progress.first_step)
 
     def _enter_round(self) -> None:
         """Only now have all `on_train_start` hooks run, which may load the initial weights."""
         module, self._is_new_round = self._trainer.lightning_module, False
-        if self._plan.reset and not self._progress.weights:
+        if (self._plan.reset or self._plan.pseudo_labels) and not self._progress.weights:
             self._progress.weights = copy_weights(module)
         picked_with, self._picked_with = self._picked_with, None
         if picked_with is not None and picked_with != weights_checksum(module):
@@ -364,10 +386,3 @@ def _call_hook(trainer: Trainer, name: str, *arguments: Any) -> list[Any]:
     if callable(own := getattr(module, name, None)):
         results.append(own(*arguments))
     return results
-
-
-def _noise_rate(trainer: Trainer) -> dict[str, float]:
-    """The share of wrong labels, as the module's ``RobustLoss`` estimates it, if it has one."""
-    losses = [loss for loss in trainer.lightning_module.modules() if isinstance(loss, RobustLoss)]
-    rates = [loss.estimated_noise_rate for loss in losses]
-    return {"noise_rate": statistics.fmean(rates)} if rates else {}

@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, TensorDataset
 
 from al_lightning.data import display
 from al_lightning.features.batches import (
@@ -29,6 +29,8 @@ from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget, Target
+
+_MOST_NUMBERS = 2**28  # in a copy of all inputs
 
 
 class Examples:
@@ -103,6 +105,25 @@ class Examples:
                     "pass an `oracle`."
                 ) from None
         return targets
+
+    def small_inputs(self, indices: np.ndarray, most: int) -> Tensor | None:
+        """The inputs as rows, if each is one array of at most ``most`` real numbers."""
+        dataset = self.query_view
+        first = _only_array(dataset[int(indices[0])], self.key)
+        if first is None or first.numel() > most or first.numel() * len(indices) > _MOST_NUMBERS:
+            return None
+        if type(dataset) is TensorDataset:
+            whole = dataset.tensors[int(self.key == 0)].reshape(len(dataset), -1)
+            return whole if len(whole) == len(indices) else whole[indices]
+        rows = first.new_empty(len(indices), first.numel())
+        with isolate_rng(include_cuda=False):
+            torch.default_generator.manual_seed(0)
+            for row, index in zip(rows, indices.tolist(), strict=True):
+                values = _only_array(dataset[index], self.key)
+                if values is None or values.shape != first.shape:
+                    return None
+                row.copy_(values.flatten())
+        return rows
 
     def show(self, index: int, *, thumbnail: bool = False) -> Shown:
         text, file, image = self._display(index)
@@ -232,6 +253,16 @@ def _from_pandas(series: Any, task: Task) -> Any:
         "`labeled` is a Series that could hold either labels or indices. Pass `series.to_dict()` "
         "if it maps indices to labels, or `series.tolist()` if it lists indices."
     )
+
+
+def _only_array(example: Any, key: TargetKey) -> Tensor | None:
+    """Whole numbers are likely token ids, whose distances mean nothing. Bytes are pixels."""
+    arrays = [part for part in inputs(example, key) if isinstance(part, Tensor | np.ndarray)]
+    if len(arrays) != 1 or (isinstance(arrays[0], np.ndarray) and arrays[0].dtype.kind not in "uf"):
+        return None
+    values = torch.as_tensor(arrays[0])
+    is_real = values.is_floating_point() or values.dtype == torch.uint8
+    return values.detach() if is_real and values.layout == torch.strided else None
 
 
 def _sum(value: Any) -> float:

@@ -1,7 +1,7 @@
 """The loaders of a data module: the round's training targets, and the pool without any."""
 
 import warnings
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -22,17 +22,22 @@ from typing_extensions import override
 from al_lightning.data.examples import Examples
 from al_lightning.features.batches import FieldPath, replace_at
 from al_lightning.features.collation import InOrder, Part, tracking
+from al_lightning.propagation.pseudo_labels import PseudoLabels, draw, epoch_size
 from al_lightning.tasks.base import Target
 
 _FIRST_BATCH = 3
 
 
 class Targets(NamedTuple):
-    """What one round trains on, by index, and what decides the order of its batches."""
+    """What one round trains on, by index, and what decides the order of its batches.
+
+    Each epoch has every one of ``labels``, and a fresh draw from ``pseudo``.
+    """
 
     labels: dict[int, Target]
     seed: int
     first_epoch: int = 0
+    pseudo: PseudoLabels = PseudoLabels.none()
 
 
 class Loaders:
@@ -53,10 +58,15 @@ class Loaders:
         indices = list(targets.labels)
         if lone_is_fatal and len(indices) <= ranks:
             indices *= ranks // len(indices) + 1
-        labels = [targets.labels[index] for index in indices]
-        view = Relabeled(self._examples, self._examples.train, indices, labels)
+        bought, pseudo = len(indices), targets.pseudo
+        labels = [targets.labels[index] for index in indices] + pseudo.classes.tolist()
+        view = Relabeled(
+            self._examples, self._examples.train, indices + pseudo.indices.tolist(), labels
+        )
         options = dict(self._options)
-        sampler = RoundSampler(view, targets, ranks, rank, shuffle=options.pop("shuffle", True))
+        # In order, the pseudo-labels would come last, and have the last word in each epoch.
+        shuffle = options.pop("shuffle", True) or len(view) > bought
+        sampler = RoundSampler(bought, targets, ranks, rank, shuffle=shuffle)
         batch_size = self._batch_size
         drop_last = options.pop("drop_last", False) and len(sampler) >= batch_size
         while lone_is_fatal and not drop_last and len(sampler) % batch_size == 1:
@@ -173,10 +183,11 @@ class RoundSampler(DistributedSampler):
     """
 
     def __init__(
-        self, dataset: Sized, targets: Targets, ranks: int, rank: int, *, shuffle: bool
+        self, bought: int, targets: Targets, ranks: int, rank: int, *, shuffle: bool
     ) -> None:
-        super().__init__(cast(Any, dataset), ranks, rank, shuffle=shuffle, seed=targets.seed)
-        self._first_epoch = targets.first_epoch
+        epoch = range(bought + epoch_size(targets.pseudo, bought))
+        super().__init__(cast(Any, epoch), ranks, rank, shuffle=shuffle, seed=targets.seed)
+        self._bought, self._pseudo, self._first_epoch = bought, targets.pseudo, targets.first_epoch
         self.worker_seeds = torch.Generator()
         self.set_epoch(targets.first_epoch)
 
@@ -184,6 +195,12 @@ class RoundSampler(DistributedSampler):
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch - self._first_epoch)
         self.worker_seeds.manual_seed(self.seed + self.epoch)
+
+    @override
+    def __iter__(self) -> Iterator[int]:
+        generator = torch.Generator().manual_seed(self.seed - self.epoch - 1)
+        drawn = self._bought + draw(self._pseudo, self._bought, generator)
+        return map([*range(self._bought), *drawn.tolist()].__getitem__, super().__iter__())
 
 
 def plain_loader(dataset: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:

@@ -326,7 +326,7 @@ class LabelingJob:
             with self.changing():
                 self.store.note(round=number)
 
-    def record_round(self, record: RoundRecord) -> None:
+    def record_round(self, record: RoundRecord, **facts: Any) -> None:
         """Store a trained round, with what a report shows of it."""
         shown = {}
         if self.store is not None:
@@ -339,6 +339,7 @@ class LabelingJob:
         with self.changing():
             self.add(rounds=[record])
             if self.store is not None:
+                self.store.note(**facts)
                 self.store.note_shown(shown)
 
     # Starting a run

@@ -41,11 +41,13 @@ class Backlog(NamedTuple):
     Attributes:
         open: How many questions await an answer.
         fresh: How many labels have arrived that no round has trained on.
+        audit: How many of the open questions are the audit's, which no round waits for.
     """
 
     open: int
     fresh: int
     query_size: int
+    audit: int = 0
 
 
 class Oracle(ABC):
@@ -84,7 +86,7 @@ class Oracle(ABC):
 
     def demand(self, backlog: Backlog) -> int:
         """How many more questions to choose now. By default, one query at a time."""
-        return 0 if backlog.open or backlog.fresh else backlog.query_size
+        return 0 if backlog.open > backlog.audit or backlog.fresh else backlog.query_size
 
     def instructions(self, questions: Sequence[Question]) -> str:
         """What to tell the user when the run ends with these questions open."""

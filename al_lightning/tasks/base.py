@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from al_lightning.tasks.classes import Classes, class_names
@@ -25,8 +25,11 @@ class AsTarget(NamedTuple):
 
 
 class Guess(NamedTuple):
-    value: Value
-    confidence: float | None
+    """The model's answer, and the next likeliest ones."""
+
+    value: Value = None
+    confidence: float | None = None
+    ranking: list[Value] | None = None
 
 
 class ModelFacts(NamedTuple):
@@ -54,7 +57,7 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
-    metric: ClassVar[str]  # a short name for what `correctness` averages to
+    metric: ClassVar[str]  # what an audit estimates
 
     def __init__(self, classes: Classes | None = None, given: Sequence[Any] | None = None) -> None:
         self.classes, self.given = classes or Classes(), given
@@ -145,5 +148,11 @@ class Task(ABC):
         """How badly each row of ``outputs`` fits its target."""
 
     @abstractmethod
-    def correctness(self, outputs: Tensor, targets: Sequence[Target]) -> Tensor:
-        """Each row's share in ``metric``."""
+    def estimate(
+        self, outputs: Tensor, audit: Mapping[int, Target], others: Mapping[int, Target]
+    ) -> tuple[float, float, float] | None:
+        """``metric`` on the pool, and its 95% interval, from the targets of the audit's rows."""
+
+    def lookalikes(self, outputs: Tensor, targets: Sequence[Target]) -> dict[Value, list[int]]:
+        """For each class, the rows with another label that are likeliest to belong to it."""
+        return {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from al_lightning.selectors import Pool
 
+_RANKED, _LOOKALIKES = 9, 24
 _REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub", "__rsub__")
 
 
@@ -132,8 +133,12 @@ class Classification(Task):
 
     @override
     def guesses(self, outputs: Tensor) -> list[Guess]:
-        confidences, numbers = _logits(outputs).float().softmax(dim=1).max(dim=1)
-        return list(map(Guess, map(self.classes.identity, numbers.tolist()), confidences.tolist()))
+        top = _logits(outputs).float().softmax(dim=1).topk(min(_RANKED, len(self.classes)))
+        ranked = ([*map(self.classes.identity, numbers)] for numbers in top.indices.tolist())
+        return [
+            Guess(best, confidence, rest)
+            for (best, *rest), confidence in zip(ranked, top.values[:, 0].tolist(), strict=True)
+        ]
 
     @override
     def misfit(self, outputs: Tensor, targets: Sequence[int]) -> Tensor:
@@ -144,9 +149,23 @@ class Classification(Task):
         return noise_scores(_logits(outputs), torch.tensor(targets, device=outputs.device))
 
     @override
-    def correctness(self, outputs: Tensor, targets: Sequence[int]) -> Tensor:
-        guesses = _logits(outputs).argmax(dim=1)
-        return (guesses == guesses.new_tensor(targets)).float()
+    def estimate(
+        self, outputs: Tensor, audit: Mapping[int, int], others: Mapping[int, int]
+    ) -> tuple[float, float, float] | None:
+        from al_lightning.quality.audit import estimate_accuracy
+
+        found = estimate_accuracy(_logits(outputs), audit=audit, trained=others)
+        return found and (found.value, found.low, found.high)
+
+    @override
+    def lookalikes(self, outputs: Tensor, targets: Sequence[int]) -> dict[int, list[int]]:
+        odds = _logits(outputs).float().log_softmax(dim=1)
+        odds[range(len(targets)), targets] = -math.inf
+        top = odds.topk(min(_LOOKALIKES, len(targets)), dim=0)
+        return {
+            self.classes.identity(number): rows[values > -math.inf].tolist()
+            for number, (values, rows) in enumerate(zip(top.values.T, top.indices.T, strict=True))
+        }
 
     @cached_property
     def _identities(self) -> dict[str, int]:
