@@ -2,7 +2,6 @@
 
 import gzip
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,34 +9,36 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from al_lightning.callbacks.embedding import Embedder
-
-from al_lightning.callbacks import buying, rounds
+from al_lightning.callbacks import distributed, query, rounds
 from al_lightning.cli import job, recording
 from al_lightning.cli import main as command
 from benchmarks.data import ROOT
-from benchmarks.harness import markdown_table
+from benchmarks.harness import arguments, markdown_table, timed
 
 # The innermost part that is running gets the time. A pass is named by its progress bar.
 PARTS = [
     (job, "simulated_task", "Loading the data"),
     (job.Trainer, "fit", "Training"),
-    (Embedder, "__call__", None),
-    (buying, "pick", "Selecting"),
+    (distributed, "embed", None),
+    (recording.RunRecorder, "round_metrics", "Testing"),
+    (query, "scored_picks", "Selecting"),
     (rounds, "log_round", "Logging to W&B"),
-    (recording.RecordedLearning, "_write_round", "Writing the run's files"),
-    (recording.RecordedLearning, "on_train_end", "Writing the run's files"),
+    (recording.RunRecorder, "on_round_end", "Writing the run's files"),
+    (recording.RunRecorder, "on_train_end", "Writing the run's files"),
 ]
 
 
 def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("overrides", nargs="*", help="more of them for the run, as budget=40")
+    overrides = parser.parse_args().overrides
     seconds: Counter[str] = Counter()
 
-    def timed(function: Callable[..., Any], part: str | None) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
-            start = time.process_time() - seconds.total()
-            result = function(*arguments, **options)
-            seconds[part or arguments[2]] += time.process_time() - seconds.total() - start
+    def counted(function: Callable[..., Any], part: str | None) -> Callable[..., Any]:
+        def call(*values: Any, **options: Any) -> Any:
+            before = seconds.total()
+            result, took = timed(lambda: function(*values, **options))
+            seconds[part or values[-1]] += took - (seconds.total() - before)
             return result
 
         return call
@@ -47,9 +48,9 @@ def main() -> None:
         for path in (ROOT / "mnist").glob("*.gz"):
             (raw / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
         for owner, name, part in PARTS:
-            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), part)))
+            stack.enter_context(patch.object(owner, name, counted(getattr(owner, name), part)))
         line = f"run data=mnist data.root={folder} logger=wandb logger.offline=true"
-        timed(command, "Other")([*line.split(), f"output_dir={folder}/out"])
+        counted(command, "Other")([*line.split(), f"output_dir={folder}/out", *overrides])
     rows = [(p, f"{t:.1f}", f"{t / seconds.total():.0%}") for p, t in seconds.most_common()]
     print(markdown_table(["Part", "CPU seconds", "Share"], rows))
 

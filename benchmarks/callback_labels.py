@@ -17,7 +17,6 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, ActiveLearning, NoisyOracle, RobustLoss, selectors
-from al_lightning.callbacks.rounds import Rounds
 from al_lightning.report.curves import labels_to_reach
 from benchmarks.convnets import Learner, batchbald_cnn, mnist, quiet_trainer, small_cnn
 from benchmarks.harness import Results, arguments, markdown_table, mean_and_error, paired_gain
@@ -50,21 +49,22 @@ PROTOCOLS = {
 }
 
 
-class Tested(ActiveLearning):
-    test_set: TensorDataset
-
-    def _measure(self, rounds: Rounds) -> dict[str, float]:
-        test = self.test_set
-        logits = rounds.embedder(range(len(test)), "Testing", dataset=test).logits.cpu()
-        return {"accuracy": 100 * float((logits.argmax(dim=1) == test.tensors[1]).double().mean())}
+class Tested(Learner):
+    @torch.no_grad()
+    def round_metrics(self) -> dict[str, float]:
+        x, y = mnist()[1].tensors
+        self.eval()
+        guesses = torch.cat([self(part.to(self.device)).argmax(dim=1) for part in x.split(128)])
+        self.train()
+        return {"accuracy": 100 * float((guesses.cpu() == y).double().mean())}
 
 
 def curve(protocol: Protocol, method: str, seed: int, accelerator: str) -> list[float]:
     """Test accuracy in percent after each round, from no labels."""
-    train, test = mnist()
+    train, _ = mnist()
     seed_everything(seed, verbose=False)
     loss = RobustLoss() if method.endswith(ROBUST) else nn.CrossEntropyLoss()
-    model = Learner(protocol.network(), loss, protocol.lr)
+    model = Tested(protocol.network(), loss, protocol.lr)
     if method.startswith("Random"):  # the same draw in effect, without passes over the whole pool
         train = TensorDataset(*train[torch.randperm(len(train))[: protocol.budget]])
     oracle = NoisyOracle(train.tensors[1], rate=protocol.noise_rate, seed=seed)
@@ -72,8 +72,9 @@ def curve(protocol: Protocol, method: str, seed: int, accelerator: str) -> list[
         train, batch_size=64, drop_last=True, query_batch_size=128, oracle=oracle
     )
     selector = getattr(selectors, method.removesuffix(ROBUST))()
-    learning = Tested(selector, budget=protocol.budget, query_size=protocol.query_size, seed=seed)
-    learning.test_set = test
+    learning = ActiveLearning(
+        selector, budget=protocol.budget, query_size=protocol.query_size, seed=seed
+    )
     with contextlib.redirect_stdout(io.StringIO()):
         quiet_trainer(learning, accelerator, protocol.steps).fit(model, datamodule=data)
     return [round(record.metrics["accuracy"], 2) for record in learning.history]

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from functools import cache
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -11,6 +12,7 @@ from torch.utils.data import TensorDataset
 from benchmarks.data import images
 
 
+@cache
 def mnist() -> tuple[TensorDataset, TensorDataset]:
     data = images("mnist")
     train_x, test_x = ((x - 0.1307) / 0.3081 for x in (data.train_x, data.test_x))

@@ -25,7 +25,9 @@ from benchmarks.harness import arguments, markdown_table, one_thread, timed
 
 Table = Iterator[list[object]]  # the header, then the rows
 WIDTH = 256
-SLOW = relu.USUAL._replace(penalty=1.0, steps=8000, rate=0.015, refit_steps=1000, refit_rate=0.01)
+SLOW = relu.USUAL.exact()._replace(
+    penalty=1.0, steps=8000, rate=0.015, refit_steps=1000, refit_rate=0.01
+)
 
 
 def mnist_pool(size: int, labels: int, seed: int, device: str) -> Pool:
