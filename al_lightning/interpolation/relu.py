@@ -26,6 +26,7 @@ from torch.nn.functional import hardsigmoid
 # Floats that a stack of refits may hold: a CPU is fastest within its cache, a GPU when it is full.
 _CPU_FLOATS = 2**20
 _GPU_FLOATS = 2**28
+_LEAST_STACK = 5
 # Dead neurons decay into subnormal floats, on which a CPU is slow. A nudge this small stops that.
 _STIR = 1e-14
 _MAX_DISCOUNT = 0.05  # how far R̂ may fall below R
@@ -201,7 +202,10 @@ def _stack_size(base: Fit) -> int:
     inputs, width, outputs = base.heads.sizes.values()
     per_point = 3 * width + inputs + 4 * outputs
     per_head = 5 * base.heads.flat.shape[1] + per_point * (base.points.shape[1] + 1)
-    return max(1, _float_budget(base.points.device) // per_head)
+    size = _float_budget(base.points.device) // per_head
+    # A problem this large amplifies rounding most, and gains little from a stack, in which a head's
+    # place would decide how it is rounded.
+    return size if size >= _LEAST_STACK else 1
 
 
 def _retrain(start: Fit) -> Fit:
