@@ -7,6 +7,9 @@ import numpy as np
 import torch
 
 WORDS = {"cat": "purr meow whiskers", "dog": "bark woof fetch", "=1+1": "sum plus equals"}
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *" ".join(WORDS.values()).split()]
+SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+SIZES |= {"num_hidden_layers": 1}
 
 
 def write_mnist(root, name="MNIST"):
@@ -32,22 +35,45 @@ def sentences(count):
     ]
 
 
+def write_tokenizer(folder, **options):
+    """One token for each of the words above. ``options`` name the special tokens."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(VOCABULARY)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, unk_token="[UNK]", **options)
+    fast.save_pretrained(folder)
+
+
 def write_text_backbone(folder):
     from transformers import BertConfig, BertModel, BertTokenizer
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *" ".join(WORDS.values()).split()]
     torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    BertModel(BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)).save_pretrained(folder)
-    Path(folder, "vocab.txt").write_text("\n".join(words))
+    BertModel(BertConfig(vocab_size=20, **SIZES)).save_pretrained(folder)
+    Path(folder, "vocab.txt").write_text("\n".join(VOCABULARY))
     BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     return folder
 
 
-def write_image_backbone(folder):
+def write_image_backbone(folder, architecture="test_resnet"):
     import timm
     from timm.models._hub import save_for_hf
 
     torch.manual_seed(0)
-    save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
+    return folder
+
+
+def write_two_towers(folder):
+    """A CLIP for images of 32 × 32 pixels."""
+    from transformers import CLIPConfig, CLIPImageProcessor, CLIPModel
+
+    torch.manual_seed(0)
+    text = {"vocab_size": 20, "max_position_embeddings": 8, "bos_token_id": 2, "eos_token_id": 0}
+    vision = {"image_size": 32, "patch_size": 8}
+    config = CLIPConfig(text_config=SIZES | text, vision_config=SIZES | vision, projection_dim=16)
+    CLIPModel(config).save_pretrained(folder)
+    CLIPImageProcessor(size=32, crop_size=32).save_pretrained(folder)
+    write_tokenizer(folder, pad_token="[PAD]")
     return folder

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,11 +16,12 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command with ``arguments``, by default those of the process."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    started = time.time()
     with plain_messages():
         if arguments[:1] == ["run"]:  # Hydra parses the rest, `--help` too
             from al_lightning.cli.run import run
 
-            run(arguments[1:])
+            run(arguments[1:], started)
         else:
             options = _parser().parse_args(arguments)
             options.action(options)
@@ -30,6 +32,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("run", help="train, select and label, configured by Hydra overrides")
+    predict = commands.add_parser("predict", help="classify new examples with a run's model")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="a model.pt, or its folder")
+    predict.add_argument(
+        "input",
+        type=Path,
+        metavar="INPUT",
+        help="a folder of images, a CSV or Parquet file, or an .npy file, as in training",
+    )
+    predict.add_argument("-o", "--output", type=Path, required=True, help="the CSV file to write")
+    for role in ("text", "id"):
+        predict.add_argument(f"--{role}-column", help="by default, the same as in training")
+    predict.add_argument("--device", help="for the backbone: cpu, cuda:1, ... By default, a GPU")
+    predict.set_defaults(action=_predict)
     labels.add_commands(commands.add_parser("labels", help="inspect and change a label store"))
     report = commands.add_parser("report", help="write one HTML page about finished runs")
     report.add_argument(
@@ -44,6 +59,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.set_defaults(action=_report)
     return parser
+
+
+def _predict(options: argparse.Namespace) -> None:
+    if options.model.is_dir():
+        options.model /= "model.pt"
+    for path in (options.model, options.input):
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist. Check the path.")
+        if options.output.exists() and options.output.samefile(path):
+            raise ValueError(f"{path} would be overwritten. Give `-o` another file.")
+    if options.output.is_dir():
+        raise IsADirectoryError(f"{options.output} is a folder. Give `-o` the name of a CSV file.")
+    from al_lightning.cli.predict import predict
+
+    predict(options)
 
 
 def _report(options: argparse.Namespace) -> None:

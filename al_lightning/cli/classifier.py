@@ -7,7 +7,6 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from typing_extensions import override
 
-from al_lightning.cli.task import Task
 from al_lightning.models.networks import Standardize, network, suited_to
 
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
@@ -15,18 +14,20 @@ _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 
 class Classifier(LightningModule):
     def __init__(
-        self, task: Task, loss: nn.Module, *, name: str, lr: float, weight_decay: float
+        self,
+        pool: Tensor,
+        classes: int,
+        loss: nn.Module,
+        *,
+        name: str,
+        lr: float,
+        weight_decay: float,
     ) -> None:
         super().__init__()
-        if not (lr > 0 and weight_decay >= 0):
-            raise ValueError(
-                f"`model.lr` must be above 0 and `model.weight_decay` at least 0, got {lr} and "
-                f"{weight_decay}."
-            )
-        shape = task.inputs.shape[1:]
+        shape = pool.shape[1:]
         self.name = suited_to(shape) if name == "auto" else name
-        self.network = network(self.name, shape, len(task.classes))
-        cast(Standardize, self.network[0]).fit(task.inputs)
+        self.network = network(self.name, shape, classes)
+        cast(Standardize, self.network[0]).fit(pool)
         self.loss, self.lr, self.weight_decay = loss, lr, weight_decay
 
     @override

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from al_lightning.cli.listing import Listing
 from al_lightning.labels.files.tables import FileFaults
-from al_lightning.tasks import Classification
+from al_lightning.tasks import Task
 
 # Some of these need a Pillow plugin. They are listed so that such a file is named, not ignored.
 SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"}
@@ -39,9 +39,9 @@ def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
     return Listing(dict(sorted(found.items())), {})
 
 
-def list_test_images(root: Path, classes: list[str]) -> Listing:
+def list_test_images(root: Path, task: Task) -> Listing:
     """Images in one subfolder per class, named by the class's name or number."""
-    listing, read_class, faults = list_images(root), Classification.of(classes).read, {}
+    listing, read_class, faults = list_images(root), task.read, {}
     for id_ in listing.examples:
         folder, slash, _ = id_.partition("/")
         try:

@@ -1,32 +1,36 @@
-"""One job of ``al-lightning run``: from resolved settings to a finished fit."""
+"""One job of the command: from its settings and data to a finished fit."""
 
-import json
 import logging
 import math
-import pkgutil
-import sys
 import time
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch.utils.data import TensorDataset
 from typing_extensions import override
 
-from al_lightning import ActiveLearning, AwaitingLabels
-from al_lightning._checks import check_choice, check_count
+from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, FileOracle, Oracle
 from al_lightning.cli.classifier import Classifier
+from al_lightning.cli.components import component
+from al_lightning.cli.inputs import Inputs, own_inputs
 from al_lightning.cli.messages import plain_messages
-from al_lightning.cli.own_data import own_task
+from al_lightning.cli.own_data import OwnData
 from al_lightning.cli.recording import RunRecorder
-from al_lightning.cli.simulated import simulated_task
+from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
+from al_lightning.features.cache import Progress
+from al_lightning.models.zero_shot import name_prior, zero_shot_network
+from al_lightning.tasks.classes import Classes
 
-_FEWEST_STEPS, _FEWEST_EPOCHS = 300, 20
+_FEWEST_STEPS, _FEWEST_EPOCHS, _QUERY_BATCH_SIZE = 300, 20, 256
 
 
 class _PoolBarsOnly(ProgressBar):
@@ -41,72 +45,117 @@ class _PoolBarsOnly(ProgressBar):
         pass
 
 
-def run_job(as_json: str) -> None:
+def run_job(settings: dict[str, Any], data: OwnData | None, started: float) -> None:
+    with job_messages():
+        oracle: Any
+        if data is None:
+            inputs = simulated_inputs(settings["data"])
+            oracle = simulated_oracle(inputs, settings["data"], settings["seed"])
+        else:
+            inputs = prepare(settings, data)
+            oracle = FileOracle(data.folder, texts=inputs.texts, files=inputs.files)
+        waiting = fit(settings, inputs, oracle=oracle)
+        seconds = time.time() - started
+        rank_zero_only(print)(
+            waiting or f"Results are in {settings['output_dir']} ({seconds:.0f} s)."
+        )
+
+
+@contextmanager
+def job_messages() -> Iterator[None]:
+    """Plain errors, and none of Lightning's remarks on a set-up that the user didn't write."""
+    chatter = logging.getLogger("lightning.pytorch")
     with plain_messages(MisconfigurationException), ExitStack() as cleanup:
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*LeafSpec.*")  # between Lightning and torch
-        chatter = logging.getLogger("lightning.pytorch")
         cleanup.callback(chatter.setLevel, chatter.level)
         chatter.setLevel(logging.WARNING)
-        _fit(json.loads(as_json), cleanup)
+        yield
 
 
-def _fit(settings: dict[str, Any], cleanup: ExitStack) -> None:
-    started, folder = time.perf_counter(), Path(settings["output_dir"])
-    batch_size = check_count("batch_size", settings["batch_size"])
-    loss, stop = _build(settings["loss"]), settings["stop"]
+def prepare(settings: dict[str, Any], data: OwnData, progress: Progress | None = None) -> Inputs:
+    """Compute the features, on the device that the Trainer will use."""
+    device = Trainer(logger=False, **_trainer_options(settings)).strategy.root_device
+    return own_inputs(data, settings["data"], device, progress)
+
+
+def fit(
+    settings: dict[str, Any],
+    inputs: Inputs,
+    *,
+    oracle: Oracle | None,
+    classes: Classes | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> str | None:
+    """Run the rounds. If there is no label to train on yet, return what to tell the user."""
+    classes, folder, stop = (
+        classes or inputs.classes,
+        Path(settings["output_dir"]),
+        settings["stop"],
+    )
+    names = inputs.names(classes)
+    zero_shot = None if names is None else zero_shot_network(inputs.pool, names)
     learning = ActiveLearning(
-        _build(settings["selector"]),
-        budget=settings["budget"],
-        query_size=settings["query_size"],
-        seed=settings["seed"],
+        component(settings["selector"]),
+        **{key: settings[key] for key in ("budget", "query_size", "seed", "audit")},
+        pseudo_labels=settings["pseudo_labels"],
+        prior=None if names is None else name_prior(inputs.pool, names),
         **({} if stop["target"] is None and stop["patience"] is None else stop),
     )
-    if "path" in settings["data"]:
-        task = cleanup.enter_context(own_task(settings["data"], folder))
-    else:
-        task = simulated_task(settings["data"], settings["seed"])
-    data = task.data_module(batch_size)
+    data = _data_module(inputs, classes, oracle, settings["batch_size"])
     seed_everything(settings["seed"], verbose=False)
-    model = Classifier(task, loss, **settings["model"])
-
-    options = {name: value for name, value in settings["trainer"].items() if value is not None}
+    network = settings["model"]
+    if network["name"] == "auto" and settings["data"]["name"] == "table":
+        network = network | {"name": "mlp"}  # no backbone has made its classes linearly separable
+    model = Classifier(inputs.pool, len(classes), component(settings["loss"]), **network)
+    options = _trainer_options(settings)
     if not options.keys() & {"max_steps", "max_epochs"}:
-        labels = min(max(learning.budget, len(data.labels)), len(task.inputs))
-        options["max_steps"] = max(_FEWEST_STEPS, _FEWEST_EPOCHS * math.ceil(labels / batch_size))
-    options = {"enable_checkpointing": False, "enable_model_summary": False} | options
-    trainer = Trainer(
-        callbacks=[
-            RunRecorder(settings, task, data),
-            learning,
-            *[_PoolBarsOnly()] * options["enable_progress_bar"],
-        ],
-        logger=_logger(settings["logger"], folder, cleanup),
-        default_root_dir=folder,
-        **options,
+        labels = min(max(learning.budget, len(data.labels)), len(inputs.pool))
+        batches = math.ceil(labels / settings["batch_size"])
+        options["max_steps"] = max(_FEWEST_STEPS, _FEWEST_EPOCHS * batches)
+    recorder = RunRecorder(settings, inputs, classes, data, zero_shot)
+    bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
+    with ExitStack() as cleanup:
+        trainer = Trainer(
+            callbacks=[recorder, *callbacks, learning, *bars],
+            logger=_logger(settings["logger"], folder, cleanup),
+            default_root_dir=folder,
+            **options,
+        )
+        try:
+            trainer.fit(model, datamodule=data)
+        except AwaitingLabels as waiting:
+            return str(waiting)
+    return None
+
+
+def _data_module(
+    inputs: Inputs, classes: Classes, oracle: Oracle | None, batch_size: int
+) -> ActiveDataModule:
+    targets = () if inputs.targets is None else (inputs.targets,)
+    return ActiveDataModule(
+        TensorDataset(inputs.pool, *targets),
+        batch_size=batch_size,
+        drop_last=True,  # a last step on a handful of labels would shake the weights
+        query_batch_size=max(batch_size, _QUERY_BATCH_SIZE),
+        classes=classes.names,
+        ids=inputs.ids,
+        labeled={
+            index: None if identity is None else classes.number(identity)
+            for index, identity in inputs.labeled.items()
+        },
+        oracle=oracle,
+        fingerprint=inputs.content,
     )
-    try:
-        trainer.fit(model, datamodule=data)
-        ending = f"Results are in {folder} ({time.perf_counter() - started:.0f} s)."
-    except AwaitingLabels as waiting:
-        ending = str(waiting)
-    if trainer.is_global_zero:
-        print(ending)
 
 
-def _build(options: dict[str, Any]) -> Any:
-    arguments = dict(options)
-    target = arguments.pop("_target_")
-    try:
-        kind = pkgutil.resolve_name(target)
-    except AttributeError as error:
-        raise ValueError(f"`_target_={target}` names nothing: {error}.") from error
-    return kind(**arguments)
+def _trainer_options(settings: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in settings["trainer"].items() if value is not None}
+    return {"enable_checkpointing": False, "enable_model_summary": False} | options
 
 
 def _logger(options: dict[str, Any], folder: Path, cleanup: ExitStack) -> Logger | bool:
     name = options["name"]
-    check_choice("logger", name, ("csv", "tensorboard", "wandb", "none"))
     if name == "none":
         return False
     if name != "wandb":
@@ -122,7 +171,3 @@ def _logger(options: dict[str, Any], folder: Path, cleanup: ExitStack) -> Logger
     arguments = {key: value for key, value in options.items() if key != "name"}
     # W&B's service process may have been started in another working folder.
     return WandbLogger(save_dir=folder.absolute(), **arguments)
-
-
-if __name__ == "__main__":
-    run_job(sys.argv[1])

@@ -1,120 +1,168 @@
-"""The user's own folder of images or file of texts, as a task that people label."""
+"""The user's own files, read and checked before torch or any model is loaded."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.utils.data import TensorDataset
+import numpy as np
 
-from al_lightning._checks import check_count
+from al_lightning.cli import embeddings, rows, table
+from al_lightning.cli.class_list import current_classes, read_descriptions
 from al_lightning.cli.image_folder import list_images, list_test_images
 from al_lightning.cli.listing import Listing
-from al_lightning.cli.task import Task
 from al_lightning.cli.text_table import list_texts
-from al_lightning.features.cache import cached_features
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.tables import read_text
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob, Reply
-from al_lightning.models.backbone import Backbone
-from al_lightning.oracles.files import FileOracle
-from al_lightning.tasks import Classification
-from al_lightning.tasks.classes import class_names
+from al_lightning.labels.store import STORE_NAME
+from al_lightning.models.hub import check_exists
+from al_lightning.models.table_encoding import encode
+from al_lightning.tasks import Classification, Task
+from al_lightning.tasks.classes import Classes
 
-_MAX_CLASS_BYTES = 10_000_000
-
-
-@contextmanager
-def own_task(options: dict[str, Any], output_dir: Path) -> Iterator[Task]:
-    """Check every file, and only then compute features. The fit belongs inside this context."""
-    paths = {
-        key: Path(options[key]).expanduser()
-        for key in ("path", "test", "labels", "answers", "cache")
-        if options[key] is not None
-    }
-    for key in ("path", "test", "labels"):
-        if key in paths and not paths[key].exists():
-            raise FileNotFoundError(f"{paths[key]} does not exist. Check `data.{key}`.")
-    classes, images = _classes(options["classes"]), options["name"] == "folder"
-    pool, test = _listings(options, paths, classes, output_dir)
-    if "labels" in paths:
-        pool.labels.update(_starting_labels(paths["labels"], pool, classes))
-    size = options.get("image_size")
-    arguments = {
-        "kind": "image" if images else "text",
-        "name": options["backbone"],
-        "image_size": None if size is None else check_count("data.image_size", size),
-    }
-    embed = partial(_embedded, Backbone(**arguments), paths["cache"])
-    ids, inputs = embed(pool, paths["path"])
-    examples = {id_: pool.examples[id_] for id_ in ids}
-    shown: dict[str, Any] = {"files" if images else "texts": list(examples.values())}
-    labeled = {index: pool.labels[id_] for index, id_ in enumerate(ids) if id_ in pool.labels}
-    oracle = FileOracle(paths["answers"], **shown)
-    task = Task(inputs, classes, backbone=arguments)
-    task.options.update(ids=ids, labeled=labeled, oracle=oracle)
-    task.options["fingerprint"] = partial(_content, list(examples.values()), images)
-    if test is not None:
-        test_ids, test_inputs = embed(test, paths["test"])
-        task.test = TensorDataset(test_inputs, torch.tensor([test.labels[i] for i in test_ids]))
-    yield task
+_READ = "path", "test", "labels", "table", "test_table"
 
 
-def _content(examples: list[str], are_files: bool, index: int) -> str | bytes:
-    return Path(examples[index]).read_bytes() if are_files else examples[index]
+@dataclass
+class OwnData:
+    """Labels here are the identities of classes, which outlast a change of their names.
+
+    Attributes:
+        features: Those of the pool and of the test set, unless a backbone is to compute them.
+        content: Gives what an id stands for, so that a store can tell when that changes.
+        reading: What a model file needs to read such data, under the keys of its format.
+        folder: Holds the queries, the answers and the store.
+    """
+
+    pool: Listing
+    test: Listing | None = None
+    shows_files: bool = False
+    features: list[np.ndarray] | None = None
+    content: Callable[[str], str | bytes] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    folder: Path = Path()
+    classes: Classes = field(default_factory=Classes)
+    descriptions: dict[int, str] = field(default_factory=dict)
 
 
-def _classes(given: Any) -> list[str]:
-    """A list of names, or the path of a file with one on each line."""
-    if isinstance(given, list):
-        if any(name is None or isinstance(name, bool | list | dict) for name in given):
-            raise ValueError(f"`data.classes` was read as {given}. Put quotes around each name.")
-        return class_names(given)
-    path = Path(str(given)).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"`data.classes` must be a list, as in 'data.classes=[cat,dog]', or a file with a name "
-            f"on each line. There is no file {path}."
-        )
-    lines = read_text(path, limit=_MAX_CLASS_BYTES).splitlines()
-    return class_names([line.strip() for line in lines if line.strip()])
+def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> OwnData:
+    """The classes are the store's, with ``data.classes`` applied. There may be none yet."""
+    options = settings["data"] | {"output_dir": Path(settings["output_dir"])}
+    for key in (*_READ, "answers"):
+        options[key] = None if options.get(key) is None else Path(options[key]).expanduser()
+    classes = current_classes(options["classes"], options["answers"] / STORE_NAME)
+    if len(classes) < 2 and (needs_classes or options["test"] or options["labels"]):
+        raise ValueError("Give a value for data.classes, as 'data.classes=[cat,dog]'.")
+    for key in _READ:
+        if options[key] and not options[key].exists():
+            raise FileNotFoundError(f"{options[key]} does not exist. Check `data.{key}`.")
+    task = Classification(classes)
+    descriptions = read_descriptions(options.get("descriptions"), task)
+    readers = {"folder": _folder, "csv": _texts, "table": _table, "embeddings": _embeddings}
+    data = readers[options["name"]](options, task)
+    data.folder, data.classes, data.descriptions = options["answers"], classes, descriptions
+    if options["labels"]:
+        data.pool.labels.update(_starting_labels(options["labels"], data.pool, task))
+    if data.features is None:
+        check_exists("image" if data.shows_files else "text", options["backbone"])
+    return data
 
 
-def _listings(
-    options: dict[str, Any], paths: dict[str, Path], classes: list[str], output_dir: Path
-) -> tuple[Listing, Listing | None]:
-    test = paths.get("test")
-    if options["name"] == "folder":
-        ours = [output_dir, paths["answers"], *([test] if test else [])]
-        pool = list_images(paths["path"], without=ours)
-        return pool, list_test_images(test, classes) if test else None
+def _folder(options: dict[str, Any], task: Task) -> OwnData:
+    test = options["test"]
+    ours = [options["output_dir"], options["answers"], *([test] if test else [])]
+    pool = list_images(options["path"], without=ours)
+    return OwnData(
+        pool,
+        test and list_test_images(test, task),
+        shows_files=True,
+        content=lambda id_: Path(pool.examples[id_]).read_bytes(),
+    )
+
+
+def _texts(options: dict[str, Any], task: Task) -> OwnData:
     columns = {key: options[key] for key in ("text_column", "id_column", "label_column")}
-    pool = list_texts(paths["path"], classes, **columns)
-    return pool, list_texts(test, classes, **columns, is_test=True) if test else None
+    pool = list_texts(options["path"], task, **columns)
+    return OwnData(
+        pool,
+        options["test"] and list_texts(options["test"], task, **columns, is_test=True),
+        content=pool.examples.__getitem__,
+        reading={key: options[key] for key in ("text_column", "id_column")},
+    )
 
 
-def _starting_labels(path: Path, pool: Listing, classes: list[str]) -> dict[str, int | None]:
-    job = LabelingJob(Classification.of(classes), Ids(0))
+def _table(options: dict[str, Any], task: Task) -> OwnData:
+    keys = table.key_columns(options)
+    every = rows.whole(options["path"], used=keys)
+    labels, cells = table.given_labels(every, options, task), table.without(every, keys)
+    ids = table.given_ids(every, options)
+    encoding = table.encoding_of(cells, options)
+    features, test = [encode(encoding, cells)], None
+    if options["test"]:
+        test_cells = rows.whole(options["test"], used=keys)
+        test = _numbered(table.given_labels(test_cells, options, task, is_test=True))
+        features.append(encode(encoding, test_cells))
+    positions = {id_: at for at, id_ in enumerate(ids or table.content_ids(cells))}
+    return OwnData(
+        _listing(list(positions), table.row_texts(cells), labels),
+        test,
+        features=features,
+        content=lambda id_: table.row_content(cells, positions[id_]),
+        reading={"encoding": encoding, "id_column": options["id_column"], "label_column": keys[1]},
+    )
+
+
+def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
+    keys, path = table.key_columns(options), options["path"]
+    every = options["table"] and rows.whole(options["table"], used=[*keys, "file", "text"])
+    labels = table.given_labels(every, options, task) if every else {}
+    features, test = [embeddings.read_embeddings(path, every)], None
+    if bool(options["test"]) != bool(options["test_table"]):
+        raise ValueError(
+            "A test set needs both `data.test`, an .npy file, and `data.test_table`, a table with "
+            "a label for each of its rows."
+        )
+    if options["test"]:
+        test_cells = rows.whole(options["test_table"], used=keys)
+        test = _numbered(table.given_labels(test_cells, options, task, is_test=True))
+        features.append(embeddings.read_embeddings(options["test"], test_cells))
+        if features[1].shape[1] != features[0].shape[1]:
+            raise ValueError(
+                f"The embeddings in {options['test']} have {features[1].shape[1]} numbers, and "
+                f"those in {path} have {features[0].shape[1]}. Compute both with one model."
+            )
+    ids = every and table.given_ids(every, options)
+    shown, are_files = (
+        embeddings.shown(table.without(every, keys), options) if every else ([], False)
+    )
+    if not shown:
+        shown = ids or [f"Row {at} of {path.name}" for at in range(len(features[0]))]
+    pool = _listing(ids or list(map(str, range(len(shown)))), shown, labels)
+    # An id vouches for its example, whose embedding may then be computed anew. A row number can't.
+    content = None if ids else lambda id_: features[0][int(id_)].tobytes()
+    return OwnData(pool, test, shows_files=are_files, features=features, content=content)
+
+
+def _listing(ids: list[str], shown: list[str], labels: dict[int, int | None]) -> Listing:
+    return Listing(dict(zip(ids, shown, strict=True)), {ids[at]: labels[at] for at in labels})
+
+
+def _numbered(labels: dict[int, int | None]) -> Listing:
+    return _listing(list(map(str, labels)), [""] * len(labels), labels)
+
+
+def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[str, int | None]:
+    job = LabelingJob(task, Ids(0))
     job.answer(Reply(id_, label, "start") for id_, label in pool.labels.items())
     reader = AnswerReader(
-        job.task,
+        task,
         pool.examples,
         unknown_id=f"The data has ids such as {next(iter(pool.examples))!r}. Correct or delete it",
     )
     reader.read(path)
-    return {reply.id: reply.value for reply in reader.news(job)}
-
-
-def _embedded(
-    backbone: Backbone, cache: Path, listing: Listing, path: Path
-) -> tuple[list[str], Tensor]:
-    """The ids and features of the examples that can be read and aren't marked to be skipped."""
-    ids = [id_ for id_ in listing.examples if listing.labels.get(id_, 0) is not None]
-    features = cached_features(backbone, [listing.examples[id_] for id_ in ids], cache)
-    if not features:
-        raise ValueError(f"Every example in {path} is unreadable or skipped. Add some that aren't.")
-    return [ids[position] for position in features], torch.stack(list(features.values()))
+    replies = reader.news(job)
+    for remark in reader.remarks:
+        warnings.warn(remark, stacklevel=2)
+    return {reply.id: reply.value for reply in replies}

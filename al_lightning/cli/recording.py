@@ -1,32 +1,44 @@
 """The command's own callback: it tests each round, and leaves the run's files."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import override
 
 from al_lightning import ActiveDataModule, Round
 from al_lightning._files import write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.classifier import Classifier
-from al_lightning.cli.task import Task
+from al_lightning.cli.inputs import Inputs
+from al_lightning.cli.predict import prediction_table
 from al_lightning.features.embedding import evaluating
-from al_lightning.labels.files.tables import table_bytes
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
-from al_lightning.report.curves import draw, grouped
+from al_lightning.tasks.classes import Classes
 
 _BATCH_SIZE = 256
 
 
 class RunRecorder(Callback):
-    def __init__(self, settings: dict[str, Any], task: Task, data: ActiveDataModule) -> None:
+    """Until there is a label, ``zero_shot``, a linear network, stands in for the model."""
+
+    def __init__(
+        self,
+        settings: dict[str, Any],
+        inputs: Inputs,
+        classes: Classes,
+        data: ActiveDataModule,
+        zero_shot: nn.Module | None,
+    ) -> None:
         self._settings, self._folder = settings, Path(settings["output_dir"])
-        self._task, self._data = task, data
+        self._inputs, self._classes, self._data, self._zero_shot = inputs, classes, data, zero_shot
         self._written: set[int] = set()
 
     @override
@@ -36,60 +48,82 @@ class RunRecorder(Callback):
 
     @override
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
-            write_whole(self._folder / "config.yaml", config.encode())
+        on_rank_zero(trainer, self._write_start)
 
     def round_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, float]:
-        if self._task.test is None:
+        if self._inputs.test is None:
             return {}
-        inputs, targets = self._task.test.tensors
-        right = _logits(trainer, inputs).argmax(dim=1) == targets
-        return {"test_acc": float(right.double().mean())}
+        inputs, labels = self._inputs.test
+        targets = torch.tensor(list(map(self._classes.number, labels)))
+        return {
+            "test_acc": float((_logits(trainer, inputs).argmax(dim=1) == targets).double().mean())
+        }
 
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
         on_rank_zero(trainer, lambda: self._write_round(trainer, last))
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        from al_lightning.report.curves import draw, grouped
+
         if trainer.is_global_zero and self._written:
             picture = draw(grouped(record.find([self._folder])), "png")
             if picture is not None:
-                write_whole(self._folder / "learning_curve.png", picture)
+                with _unless_open("learning_curve.png"):
+                    write_whole(self._folder / "learning_curve.png", picture)
+
+    def _write_start(self) -> None:
+        config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
+        write_whole(self._folder / "config.yaml", config.encode())
+        if self._zero_shot is not None and not self._data.al_link.job().training_labels():
+            self._write_model("linear", self._zero_shot)
+            batches = self._inputs.pool.split(_BATCH_SIZE)
+            self._write_predictions(torch.cat(list(map(self._zero_shot, batches))))
 
     def _write_round(self, trainer: Trainer, last: Round) -> None:
-        task, model = self._task, cast(Classifier, trainer.lightning_module)
-        job = self._data.al_link.job()
-        save_model(
-            self._folder / "model.pt",
-            model.name,
-            model.network,
-            classes=task.classes,
-            shape=task.inputs.shape[1:],
-            backbone=task.backbone,
-        )
+        model, job = cast(Classifier, trainer.lightning_module), self._data.al_link.job()
+        self._write_model(model.name, model.network)
         run = record.run_of(job, self._folder, self._settings, last.round)
         for row in run.rounds:  # those of earlier runs too, whose labels may be corrected
             if row.round not in self._written:
                 record.write_examples(self._folder, row.round, *record.examples_of(job, row.round))
                 self._written.add(row.round)
-        record.write(run)
-        if task.targets is None:
-            self._write_predictions(trainer)
+        with _unless_open("rounds.csv"):
+            record.write(run)
+        if self._inputs.targets is None:
+            self._write_predictions(_logits(trainer, self._inputs.pool))
 
-    def _write_predictions(self, trainer: Trainer) -> None:
-        job, labels, rows = self._data.al_link.job(), self._data.labels, []
-        confidences, guesses = _logits(trainer, self._task.inputs).softmax(dim=1).max(dim=1)
-        for index, (guess, confidence) in enumerate(
-            zip(guesses.tolist(), confidences.tolist(), strict=True)
-        ):
-            if index not in labels:
-                text, file, _ = job.shown(job.ids[index])
-                name = self._task.classes[guess]
-                rows.append((job.ids[index], name, round(confidence, 4), file or text))
-        shown = "file" if self._settings["data"]["name"] == "folder" else "text"
-        content = table_bytes(("id", "prediction", "confidence", shown), rows)
-        write_whole(self._folder / "predictions.csv", content)
+    def _write_model(self, name: str, network: nn.Module) -> None:
+        shape, reading = self._inputs.pool.shape[1:], self._inputs.reading
+        path, classes = self._folder / "model.pt", self._classes.names
+        save_model(path, name, network, classes=classes, shape=shape, **reading)
+
+    def _write_predictions(self, logits: Tensor) -> None:
+        inputs, labels = self._inputs, self._data.labels
+        ids, shown = inputs.ids or [], inputs.files or inputs.texts or []
+        rest = [index for index in range(len(ids)) if index not in labels]
+        content = prediction_table(
+            [ids[index] for index in rest],
+            logits[rest],
+            self._classes.names,
+            "file" if inputs.files else "text",
+            [shown[index] for index in rest],
+        )
+        with _unless_open("predictions.csv"):
+            write_whole(self._folder / "predictions.csv", content)
+
+
+@contextmanager
+def _unless_open(name: str) -> Iterator[None]:
+    """On Windows, a file that is open in Excel can't be replaced, and that is no reason to stop."""
+    try:
+        yield
+    except PermissionError:
+        warnings.warn(
+            f"{name} is out of date, since it can't be written. If it is open in Excel or another "
+            "program, close it. The next round or run writes it.",
+            stacklevel=3,
+        )
 
 
 def _logits(trainer: Trainer, inputs: Tensor) -> Tensor:

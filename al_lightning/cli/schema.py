@@ -1,26 +1,39 @@
 """The configuration of ``al-lightning run``, as Hydra structured configs."""
 
-import inspect
 from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
-from al_lightning import selectors
-from al_lightning.robust import RobustLoss
+SIMULATED = "digits", "mnist", "fashion_mnist"
 
-_SELECTORS = {
-    "kernel_maximin": selectors.KernelMaxiMin,
-    "relu_maximin": selectors.ReLUMaxiMin,
-    "robust_active": selectors.RobustActive,
-    "random": selectors.Random,
-    "margin": selectors.Margin,
-    "entropy": selectors.Entropy,
-    "badge": selectors.Badge,
-    "coreset": selectors.CoreSet,
-    "typiclust": selectors.TypiClust,
-    "uherding": selectors.UHerding,
+# Each class and its arguments' defaults. Reading them from the classes would import torch, which
+# takes seconds, so a test holds the two together. A default of None is for a float.
+COMPONENTS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
+    "selector": {
+        "kernel_maximin": (
+            "selectors.KernelMaxiMin",
+            {"score": "damped", "bandwidth": None, "p": 2, "normalize": True, "ridge": 1e-4}
+            | {"reference_size": 2048},
+        ),
+        "relu_maximin": (
+            "selectors.ReLUMaxiMin",
+            {"score": "damped", "normalize": True, "width": 256, "refit": True},
+        ),
+        "robust_active": (
+            "selectors.RobustActive",
+            {"solver": "scs", "density_filter": True, "warm_start": False},
+        ),
+        "random": ("selectors.Random", {}),
+        "margin": ("selectors.Margin", {}),
+        "entropy": ("selectors.Entropy", {}),
+        "badge": ("selectors.Badge", {}),
+        "coreset": ("selectors.CoreSet", {}),
+        "typiclust": ("selectors.TypiClust", {"neighbors": 20}),
+        "uherding": ("selectors.UHerding", {"reference_size": 4096}),
+    },
+    "loss": {"robust": ("robust.RobustLoss", {"base": "hinge", "noise_rate": None})},
 }
 
 
@@ -45,28 +58,55 @@ class OwnData:
 
     name: str = MISSING
     path: str = MISSING
-    classes: Any = MISSING
+    classes: Any = None
     labels: str | None = None
     test: str | None = None
-    backbone: str = MISSING
     answers: str = "${output_dir}/labels"
-    cache: str = "${output_dir}/features.db"
 
 
 @dataclass
-class FolderData(OwnData):
+class BackboneData(OwnData):
+    backbone: str = MISSING
+    cache: str = "${output_dir}/features.db"
+    prior: bool = True
+    descriptions: Any = None
+
+
+@dataclass
+class KeyColumns:
+    id_column: str | None = None
+    label_column: str | None = None
+
+
+@dataclass
+class FolderData(BackboneData):
     name: str = "folder"
     backbone: str = "timm/resnet18.a1_in1k"
     image_size: int | None = None
 
 
 @dataclass
-class CsvData(OwnData):
+class CsvData(KeyColumns, BackboneData):
     name: str = "csv"
     backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     text_column: str = "text"
-    id_column: str | None = None
-    label_column: str | None = None
+    prefix: str | None = None
+
+
+@dataclass
+class TableData(KeyColumns, OwnData):
+    name: str = "table"
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+
+
+@dataclass
+class EmbeddingsData(KeyColumns, OwnData):
+    name: str = "embeddings"
+    table: str | None = None
+    test_table: str | None = None
+    text_column: str | None = None
+    file_column: str | None = None
 
 
 @dataclass
@@ -135,7 +175,7 @@ class Config:
                 "loggers": {"hydra": {"level": "INFO"}},
             },
             "job": {"name": "al-lightning", "chdir": False},
-            "help": {"app_name": "al-lightning run"},
+            "help": {"app_name": "al-lightning ${verb:}"},
         }
     )
     data: Any = MISSING
@@ -147,12 +187,14 @@ class Config:
     stop: Stop = field(default_factory=Stop)
     budget: int = 300
     query_size: int = 20
+    audit: int = 0
+    pseudo_labels: bool = False
     batch_size: int = 64
     seed: int = 0
     output_dir: str = "outputs/${run_name:}"
 
 
-def register() -> None:
+def register(config: type) -> None:
     """Tell Hydra of the schema, as the config named ``al_lightning``."""
     groups: dict[str, dict[str, Any]] = {
         "data": {
@@ -161,26 +203,24 @@ def register() -> None:
             "fashion_mnist": TorchvisionData("fashion_mnist"),
             "folder": FolderData,
             "csv": CsvData,
+            "table": TableData,
+            "embeddings": EmbeddingsData,
         },
         "model": {name: Model(name) for name in ("auto", "linear", "mlp", "cnn")},
-        "selector": {name: _options_of(kind, "selectors") for name, kind in _SELECTORS.items()},
-        "loss": {
-            "ce": {"_target_": "torch.nn.CrossEntropyLoss"},
-            "robust": _options_of(RobustLoss, "robust"),
-        },
+        "selector": {},
+        "loss": {"ce": {"_target_": "torch.nn.CrossEntropyLoss"}},
         "logger": {"wandb": Wandb} | {n: Logger(n) for n in ("csv", "tensorboard", "none")},
     }
+    for group, components in COMPONENTS.items():
+        groups[group] |= {name: _options_of(*entry) for name, entry in components.items()}
     store = ConfigStore.instance()
-    store.store("al_lightning", Config)
+    store.store("al_lightning", config)
     for group, options in groups.items():
         for name, node in options.items():
             store.store(name, node, group=group)
 
 
-def _options_of(kind: type, package: str) -> type:
-    """A config with the arguments of ``kind``, so that the two can't drift apart."""
-    parameters = inspect.signature(kind).parameters.values()
-    target = ("_target_", str, f"al_lightning.{package}.{kind.__name__}")
-    return make_dataclass(
-        kind.__name__, [target, *((p.name, p.annotation, p.default) for p in parameters)]
-    )
+def _options_of(target: str, defaults: dict[str, Any]) -> type:
+    fields = [(k, float | None if v is None else type(v), v) for k, v in defaults.items()]
+    name = target.rpartition(".")[2]
+    return make_dataclass(name, [("_target_", str, f"al_lightning.{target}"), *fields])

@@ -4,29 +4,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import TensorDataset
 
-from al_lightning._checks import check_choice
-from al_lightning.cli.task import Task
+from al_lightning.cli.inputs import Inputs
 from al_lightning.oracles.simulated import NoisyOracle
-from al_lightning.tasks.classes import numbered
+from al_lightning.tasks.classes import Classes, numbered
 
 _TORCHVISION = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
 
 
-def simulated_task(options: dict[str, Any], seed: int) -> Task:
-    name = options["name"]
-    check_choice("data set", name, ("digits", *_TORCHVISION))
-    task = _digits() if name == "digits" else _torchvision(options)
-    assert task.targets is not None
+def simulated_inputs(options: dict[str, Any]) -> Inputs:
+    return _digits() if options["name"] == "digits" else _torchvision(options)
+
+
+def simulated_oracle(inputs: Inputs, options: dict[str, Any], seed: int) -> NoisyOracle | None:
+    """None reveals the pool's own targets."""
+    assert inputs.targets is not None
     oracle = NoisyOracle(
-        task.targets.tolist(), rate=options["noise_rate"], kind=options["noise_kind"], seed=seed
+        inputs.targets.tolist(), rate=options["noise_rate"], kind=options["noise_kind"], seed=seed
     )
-    task.options["oracle"] = oracle if oracle.rate else None
-    return task
+    return oracle if oracle.rate else None
 
 
-def _digits() -> Task:
+def _digits() -> Inputs:
     """scikit-learn's 1,797 digits of 8 × 8 pixels, a quarter of them kept for testing."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
@@ -35,10 +34,12 @@ def _digits() -> Task:
     arrays = (digits.images[:, None] / 16).astype("float32"), digits.target.astype("int64")
     parts = train_test_split(*arrays, test_size=0.25, stratify=digits.target, random_state=0)
     inputs, test_inputs, targets, test_targets = map(torch.from_numpy, parts)
-    return Task(inputs, numbered(10), targets, TensorDataset(test_inputs, test_targets))
+    return Inputs(
+        inputs, Classes.named(numbered(10)), targets, (test_inputs, test_targets.tolist())
+    )
 
 
-def _torchvision(options: dict[str, Any]) -> Task:
+def _torchvision(options: dict[str, Any]) -> Inputs:
     from torchvision import datasets
 
     name, root = _TORCHVISION[options["name"]], Path(options["root"]).expanduser()
@@ -53,9 +54,9 @@ def _torchvision(options: dict[str, Any]) -> Task:
             f"{name} is not in {root}, and {cause}. Unpack its four IDX files into "
             f"{root / name / 'raw'}, or set `data.root` to the folder that holds {name}/raw."
         ) from error
-    return Task(
+    return Inputs(
         train.data[:, None] / 255,
-        numbered(10) if name == "MNIST" else train.classes,
+        Classes.named(numbered(10) if name == "MNIST" else train.classes),
         train.targets,
-        TensorDataset(test.data[:, None] / 255, test.targets),
+        (test.data[:, None] / 255, test.targets.tolist()),
     )

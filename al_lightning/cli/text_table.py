@@ -6,14 +6,14 @@ from pathlib import Path
 
 from al_lightning.cli.listing import Listing
 from al_lightning.labels.files.tables import FileFaults, parse_table, read_text
-from al_lightning.tasks import Classification
+from al_lightning.tasks import Task
 
 MAX_BYTES = 500_000_000
 
 
 def list_texts(
     path: Path,
-    classes: list[str],
+    task: Task,
     *,
     text_column: str,
     id_column: str | None,
@@ -41,7 +41,7 @@ def list_texts(
     examples: dict[str, str] = {}
     labels: dict[str, int | None] = {}
     first_rows: dict[str, int] = {}
-    read_class, empty = Classification.of(classes).read, []
+    read_class, empty = task.read, []
     for number, row in table.rows.items():
         content, cell = row[text].replace("\r\n", "\n").strip(), row.get(label, "").strip()
         if not content:

@@ -1,7 +1,8 @@
 """Pretrained networks from Hugging Face that turn images and texts into features."""
 
-import importlib.util
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,79 +10,187 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from al_lightning.features.images import open_image
+from al_lightning.features.cache import BATCH_SIZE, Encoder, cached_features, file_stamp
+from al_lightning.features.images import Levels, enclosing_levels, open_image, value_range
+from al_lightning.models.hub import loading
+from al_lightning.models.image_encoder import TimmEncoder, TwoTowerEncoder, has_text_tower
+from al_lightning.models.text_encoder import Recipe, TextEncoder, read_recipe
 
-BATCH_SIZE = 32
 _DECODED_SIDE = 512
-_MOST_TOKENS = 256
+_DEEP_SUFFIXES = {".pgm", ".png", ".ppm", ".tif", ".tiff"}  # formats with over 8 bits of grey
 
 
 class Backbone:
-    """Loads its weights on first use.
+    """Loads its weights on first use. A model file holds these arguments, except ``device``.
 
     Args:
-        kind: ``"image"`` for a timm model, ``"text"`` for a transformers one.
-        name: Its name on Hugging Face, or a folder that holds it.
+        kind: ``"image"`` or ``"text"``.
+        name: The model's name on Hugging Face, or a folder that holds it.
         image_size: The side to which images are scaled. By default, the one it was trained on.
+        folder: Where the folder ``name`` was, for use from another working folder.
+        recipe: The fields of a text model's ``Recipe``.
+        levels: Black and white in images of over 8 bits. With None, as in model files of version
+            1, each image's brightest pixel is white.
+        device: By default, a GPU if there is one.
     """
 
-    def __init__(self, kind: str, name: str, image_size: int | None = None) -> None:
+    folder: str | None = None
+    recipe: dict[str, Any] | None = None
+    levels: Levels | None = None
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        image_size: int | None = None,
+        *,
+        folder: str | None = None,
+        recipe: dict[str, Any] | None = None,
+        levels: Levels | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
         self.kind, self.name, self.image_size = kind, name, image_size
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.folder, self.recipe, self.levels = folder, recipe, levels
+        gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+        try:
+            self._device = torch.device(device or next((gpu for gpu in gpus if gpus[gpu]), "cpu"))
+        except RuntimeError as error:
+            raise ValueError(
+                f"Unknown device {device!r}. Give cpu, mps, cuda or cuda:1."
+            ) from error
+
+    @classmethod
+    def for_texts(cls, name: str, *, prefix: str | None, device: torch.device) -> "Backbone":
+        """With the model's own pooling and, unless one is given, its own prefix."""
+        with loading("text", name):
+            recipe = asdict(read_recipe(name)) | ({} if prefix is None else {"prefix": prefix})
+        return cls("text", name, folder=_folder(name), recipe=recipe, device=device)
+
+    @classmethod
+    def for_images(
+        cls, name: str, files: Sequence[str], cache: Path, *, size: int | None, device: torch.device
+    ) -> "Backbone":
+        """With one scale of brightness for all of ``files``."""
+        files = [file for file in files if Path(file).suffix.lower() in _DEEP_SUFFIXES]
+        _, ranges = cached_features(_ValueRanges(), files, cache)
+        levels = {}
+        for kind in "IF" if files else "":
+            if len(rows := ranges[ranges[:, 0] == ord(kind)]):
+                low, high = float(rows[:, 1].min()), float(rows[:, 2].max())
+                levels[kind] = enclosing_levels(kind, low, high)
+        return cls("image", name, size, folder=_folder(name), levels=levels, device=device)
+
+    def arguments(self) -> dict[str, Any]:
+        names = "kind", "name", "image_size", "folder", "recipe", "levels"
+        return {name: getattr(self, name) for name in names}
+
+    def identity(self) -> object:
+        """Everything on which features depend. A folder's model may have been trained again."""
+        files = sorted(Path(self._source).glob("*.*")) if Path(self._source).is_dir() else []
+        stamps = [file_stamp(f) for f in files if f.suffix in (".bin", ".pth", ".safetensors")]
+        return self._source, stamps, self.image_size, self.recipe, self.levels, self._device.type
 
     def read(self, example: Any) -> Any:
         """A text or an image path, made ready for ``embed``. Bad images raise ValueError."""
         if self.kind == "text":
             return example
-        image = open_image(example, at_least=max(self.image_size or 0, _DECODED_SIDE))
-        return self._loaded[1](image)
+        levels = self.levels
+        if levels is None and (own := value_range(example)):
+            levels = {own[0]: (0, max(own[2], 0) or 1)}
+        side = max(self.image_size or 0, _DECODED_SIDE)
+        return self._encoder.prepare(open_image(example, at_least=side, levels=levels))
 
     @torch.no_grad()
     def embed(self, batch: list[Any]) -> Tensor:
-        model, prepare = self._loaded
-        if self.kind == "image":
-            images = torch.stack(batch).to(self._device, memory_format=torch.channels_last)
-            return model(images).float().cpu()
-        longest = min(prepare.model_max_length, _MOST_TOKENS)
-        tokens = prepare(
-            batch, padding=True, truncation=True, max_length=longest, return_tensors="pt"
-        ).to(self._device)
-        states = model(**tokens).last_hidden_state * tokens["attention_mask"].unsqueeze(2)
-        return torch.nn.functional.normalize(states.float().sum(dim=1)).cpu()
+        features = self._encoder(batch).float().cpu()
+        if not features.isfinite().all():
+            raise OSError(
+                f"The backbone {self.name!r} gave features that aren't finite on {self._device}. "
+                "Try `trainer.accelerator=cpu`, or another `data.backbone`."
+            )
+        return features
 
     def features_of(self, examples: Sequence[Any]) -> Tensor:
-        starts = range(0, len(examples), BATCH_SIZE)
-        batches = (examples[start : start + BATCH_SIZE] for start in starts)
-        return torch.cat([self.embed(list(map(self.read, batch))) for batch in batches])
+        """``[N, d]``, without the cache."""
+        order = torch.tensor([len(str(example)) for example in examples]).argsort(stable=True)
+        batches = (map(examples.__getitem__, rows.tolist()) for rows in order.split(BATCH_SIZE))
+        features = torch.cat([self.embed(list(map(self.read, batch))) for batch in batches])
+        return features[order.argsort()]  # texts of like length need less padding
+
+    def text_tower(self) -> "Encoder | None":
+        """What gives texts features that can be compared with the examples', if anything does."""
+        if self.kind == "text":
+            return self
+        with loading(self.kind, self.name):
+            has_one = has_text_tower(self._source)
+        return _TextTower(self.identity(), lambda: self._encoder) if has_one else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.arguments() | {"_device": self._device}
+
+    @property
+    def _source(self) -> str:
+        return self.folder if self.folder and Path(self.folder).is_dir() else self.name
 
     @cached_property
-    def _loaded(self) -> tuple[torch.nn.Module, Any]:
-        package = "timm" if self.kind == "image" else "transformers"
-        if importlib.util.find_spec(package) is None:
-            raise ImportError(
-                f"A pretrained backbone needs {package}. Install al-lightning with its extra "
-                "`pretrained`: in a clone, `pip install '.[pretrained]'`."
-            )
+    def _encoder(self) -> Any:
+        encoder: torch.nn.Module
+        with loading(self.kind, self.name), torch.random.fork_rng(devices=[]):
+            if self.kind == "image" and not has_text_tower(self._source):
+                encoder = TimmEncoder(self._source, self.image_size)
+            else:
+                from transformers.utils import logging
+
+                if not sys.stderr.isatty():
+                    logging.disable_progress_bar()
+                if self.kind == "image":
+                    encoder = TwoTowerEncoder(self._source, self.image_size)
+                else:
+                    encoder = TextEncoder(self._source, Recipe(**self.recipe or {}))
+                    encoder.float().eval()(["Can it read a text?"])
         try:
-            model, prepare = self._image_model() if self.kind == "image" else self._text_model()
-        except (OSError, ValueError, RuntimeError, KeyError) as error:
+            return encoder.float().eval().to(self._device)
+        except (AssertionError, RuntimeError) as error:
             raise OSError(
-                f"The backbone {self.name!r} can't be loaded. Set `data.backbone` to a {package} "
-                f"model on Hugging Face, or to a folder that holds one. {error}"
+                f"The backbone can't run on the device {self._device}: {error}"
             ) from error
-        return model.eval().to(self._device), prepare
 
-    def _image_model(self) -> tuple[torch.nn.Module, Any]:
-        import timm.data
 
-        source = "local-dir" if Path(self.name).is_dir() else "hf-hub"
-        model = timm.create_model(f"{source}:{self.name}", pretrained=True, num_classes=0)
-        config = timm.data.resolve_model_data_config(model)
-        if self.image_size is not None:
-            config["input_size"] = (3, self.image_size, self.image_size)
-        return model, timm.data.create_transform(**config)
+class _TextTower:
+    kind = "text"
 
-    def _text_model(self) -> tuple[torch.nn.Module, Any]:
-        from transformers import AutoModel, AutoTokenizer
+    def __init__(self, identity: object, load: Callable[[], TwoTowerEncoder]) -> None:
+        self._identity, self._load = identity, load
 
-        return AutoModel.from_pretrained(self.name), AutoTokenizer.from_pretrained(self.name)
+    def identity(self) -> object:
+        return "text tower", self._identity
+
+    def read(self, example: str) -> str:
+        return example
+
+    @torch.no_grad()
+    def embed(self, batch: list[str]) -> Tensor:
+        return self._load().embed_texts(batch).float().cpu()
+
+
+class _ValueRanges:
+    """Each image's type and extremes as its features, so that the cache spares a second look."""
+
+    kind = "image"
+
+    def identity(self) -> object:
+        return "value ranges"
+
+    def read(self, example: str) -> tuple[float, float, float]:
+        try:
+            kind, low, high = value_range(example) or (" ", 0, 0)
+        except ValueError:  # the backbone will name it
+            return 0, 0, 0
+        return ord(kind), low, high
+
+    def embed(self, batch: list[Any]) -> Tensor:
+        return torch.tensor(batch, dtype=torch.float32)
+
+
+def _folder(name: str) -> str | None:
+    return str(Path(name).resolve()) if Path(name).is_dir() else None

@@ -1,13 +1,39 @@
 """Classifying by the classes' names, before there is any label."""
 
+import re
+from collections.abc import Mapping
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from al_lightning.models.networks import network
 
 _SHARPNESS = 2.5  # logits per standard deviation of the cosines
 
 
-def zero_shot_head(features: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
-    """The weights ``[K, d]`` and biases ``[K]`` that score an example by its cosine with each name.
+def class_texts(
+    names: list[str], descriptions: Mapping[str, str], *, for_images: bool
+) -> list[str] | None:
+    """What to embed for each class, or None if some class has only a code, such as "3" or "B".
+
+    >>> class_texts(["lost_card", "PinReset", "B"], {"B": "a bill"}, for_images=False)
+    ['lost card', 'Pin Reset', 'a bill']
+    """
+    texts = []
+    for name in names:
+        words = re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).strip()
+        is_word = re.search(r"[^\W\d]{2}|[^\W\x00-\u2fff]", words)  # in Chinese, one sign is
+        if description := descriptions.get(name):
+            texts.append(f"{words}: {description}" if is_word and not for_images else description)
+        elif is_word:
+            texts.append(f"a photo of a {words}" if for_images else words)
+        else:
+            return None
+    return texts
+
+
+def zero_shot_network(features: Tensor, names: Tensor) -> nn.Module:
+    """The network "linear", set to score an example by its cosine with each name.
 
     Some names are close to every example, so each class's mean over the pool is taken off. The
     cosines of some backbones differ by tenths and those of others by hundredths, so they are
@@ -22,9 +48,12 @@ def zero_shot_head(features: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
     squares = sum(((rows - centre) @ names.T).square().sum() for rows in features.split(4096))
     spread = float(squares / (len(features) * len(names))) ** 0.5
     weights = names * (_SHARPNESS / spread if spread > 1e-6 else 0.0)
-    return weights, -weights @ centre
+    with torch.random.fork_rng(devices=[]):
+        layers = network("linear", centre.shape, len(names)).requires_grad_(False)
+    layers[-1].load_state_dict({"weight": weights, "bias": -weights @ centre})
+    return layers
 
 
 def name_prior(features: Tensor, names: Tensor) -> Tensor:
-    """The ``[N, K]`` probabilities that ``zero_shot_head`` gives the pool."""
-    return torch.nn.functional.linear(features, *zero_shot_head(features, names)).softmax(dim=1)
+    """The ``[N, K]`` probabilities that ``zero_shot_network`` gives the pool."""
+    return torch.cat(list(map(zero_shot_network(features, names), features.split(4096)))).softmax(1)

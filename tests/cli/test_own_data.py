@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from al_lightning import SavedModel
 from al_lightning.models.backbone import Backbone
+from al_lightning.models.zero_shot import name_prior
 from tests import spreadsheets, stand_ins
 from tests.cli.command import call, launch
 from tests.spreadsheets import fill, read
@@ -31,25 +33,35 @@ def colour_of(file):
     return list(COLOURS)[np.asarray(Image.open(file)).mean(axis=(0, 1)).argmax()]
 
 
+@pytest.fixture(scope="module")
+def nets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbones")
+    stand_ins.write_image_backbone(folder / "image")
+    stand_ins.write_text_backbone(folder / "text")
+    stand_ins.write_two_towers(folder / "clip")
+    return folder
+
+
 @pytest.fixture
-def photos():
+def photos(nets):
     for number in range(45):
         photo(f"photos/day {number % 2}/{number:03d}.PNG", list(COLOURS)[number % 3], number)
     for number, colour in enumerate(list(COLOURS) * 4):
         photo(f"held_out/{colour}/{number}.jpg", colour, 100 + number)
-    stand_ins.write_image_backbone("net")
     return (
         "run data=folder data.path=photos data.classes=[red,green,blue] data.test=held_out "
-        f"data.backbone=net data.image_size=32 {PLAN}"
+        f"data.backbone={nets}/image data.image_size=32 {PLAN}"
     )
 
 
 @pytest.fixture
-def texts():
-    stand_ins.write_text_backbone("net")
+def texts(nets):
     Path("classes.txt").write_text("\n".join(stand_ins.WORDS))
     write_texts(TEXTS)
-    return f"run data=csv data.path=texts.csv data.classes=classes.txt data.backbone=net {PLAN}"
+    return (
+        "run data=csv data.path=texts.csv data.classes=classes.txt "
+        f"data.backbone={nets}/text {PLAN}"
+    )
 
 
 def write_texts(lines):
@@ -61,15 +73,16 @@ def exported(folder):
     return {row["id"]: row["label"] for row in read("all.csv")}
 
 
-def test_the_walk_through_with_each_round_in_a_new_process(photos):
+def test_the_walk_through_with_a_round_in_a_new_process(photos, capsys):
     Path("photos/.DS_Store").write_bytes(b"\0")
     Path("photos/notes.txt").write_text("shot in May")
     Path("photos/broken.jpg").write_bytes(b"no picture")
-    first = launch(photos)
-    assert "outputs/photos/labels/round-000.csv" in first.stdout
-    assert "photos/broken.jpg is left out" in first.stderr
-    assert "DS_Store" not in first.stderr
-    assert "notes.txt" not in first.stderr
+    call(photos)
+    first = capsys.readouterr()
+    assert "outputs/photos/labels/round-000.csv" in first.out
+    assert "photos/broken.jpg is left out" in first.err
+    assert "DS_Store" not in first.err
+    assert "notes.txt" not in first.err
 
     fill("outputs/photos/labels/round-000.csv", lambda row: colour_of(row["file"]))
     photo("photos/a new first file.png", "blue", 200)
@@ -77,7 +90,8 @@ def test_the_walk_through_with_each_round_in_a_new_process(photos):
     assert len(read("outputs/photos/predictions.csv")) == 46 - 9
 
     fill("outputs/photos/labels/round-001.csv", lambda row: colour_of(row["file"]))
-    assert "Round 1: 18 labels" in launch(photos).stdout
+    call(photos)
+    assert "Round 1: 18 labels" in capsys.readouterr().out
     labels, rest = exported("outputs/photos"), read("outputs/photos/predictions.csv")
     assert labels == {id_: colour_of(f"photos/{id_}") for id_ in labels}
     assert len(labels) == 18
@@ -86,6 +100,9 @@ def test_the_walk_through_with_each_round_in_a_new_process(photos):
     rounds = read("outputs/photos/rounds.csv")
     assert [(row["labeled"], float(row["test_acc"])) for row in rounds] == [("9", 1), ("18", 1)]
     assert SavedModel("outputs/photos/model.pt").predict(["held_out/green/1.jpg"]) == ["green"]
+    call("predict outputs/photos/model.pt photos -o new/photos.csv")
+    new = {row["id"]: row["prediction"] for row in read("new/photos.csv")}
+    assert new == labels | {row["id"]: row["prediction"] for row in rest}
     call("report outputs/photos")
     assert Path("outputs/photos/report.html").read_text().count("data:image/webp") >= 18
 
@@ -149,3 +166,74 @@ def test_texts_keep_their_labels_when_rows_move_and_a_correction_is_trained_on(t
 def test_a_backbone_that_is_not_there(texts):
     with pytest.raises(SystemExit, match="The backbone 'nowhere' can't be loaded"):
         call(f"{texts} data.backbone=nowhere")
+
+
+def test_skips_among_the_starting_labels_are_stored_and_never_asked(texts):
+    rows = [["id", "text"], *enumerate(list(TEXTS)[:8])]
+    Path("texts.csv").write_text(spreadsheets.text(rows))
+    Path("start.csv").write_text("id,label\n0,cat\n1,dog\n2,skip\n3,skip\n")
+    call(f"{texts} data.labels=start.csv budget=2")
+    call(f"{texts} budget=8")
+    asked = (row["id"] for path in Path("outputs").rglob("round-*.csv") for row in read(path))
+    assert sorted(asked) == ["4", "5", "6", "7"]
+
+
+def test_a_limit_of_the_selector_is_met_before_any_feature_is_computed(texts):
+    write_texts(f"purr {number}" for number in range(11_000))
+    with pytest.raises(SystemExit, match="10,000"):
+        call(f"{texts} selector.score=norm budget=11000")
+    assert not Path("outputs/texts").exists()
+
+
+def test_class_names_give_a_model_before_any_label(texts):
+    call(f"{texts} data.classes=[purr,bark,X] \"data.descriptions={{X:'sum plus equals'}}\"")
+    names = dict(zip(stand_ins.WORDS, ["purr", "bark", "X"], strict=True))
+    guesses = {row["text"]: row["prediction"] for row in read("outputs/texts/predictions.csv")}
+    assert np.mean([guesses[text] == names[name] for text, name in TEXTS.items()]) > 0.8
+    assert SavedModel("outputs/texts/model.pt").predict(list(guesses)) == list(guesses.values())
+
+
+@pytest.mark.parametrize("override", ["data.prior=false", "data.classes=[1,2,3]"])
+def test_without_a_prior_there_is_no_model_before_any_label(texts, override):
+    call(f"{texts} {override}")
+    assert not Path("outputs/texts/model.pt").exists()
+    assert {row["guess"] for row in read("outputs/texts/labels/round-000.csv")} == {""}
+
+
+def test_a_text_tower_gives_images_a_model_before_any_label(photos, nets):
+    Path("about.csv").write_text("Class,Description\nred,purr\ngreen,bark\nblue,sum\n")
+    call(f"{photos} data.backbone={nets}/clip data.descriptions=about.csv")
+    rest, backbone = read("outputs/photos/predictions.csv"), Backbone("image", f"{nets}/clip")
+    features = backbone.features_of([row["file"] for row in rest])
+    prior = name_prior(features, backbone.text_tower().embed(["purr", "bark", "sum"]))
+    assert [row["prediction"] for row in rest] == [list(COLOURS)[n] for n in prior.argmax(dim=1)]
+
+
+def test_the_backbone_runs_on_the_trainers_device(texts, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    call(f"{texts} trainer.accelerator=cpu")
+    assert len(read("outputs/texts/labels/round-000.csv")) == 9
+
+
+def test_predict_gives_the_runs_own_predictions_for_texts(texts, capsys):
+    rows = [["Key", "Body", "label"]]
+    rows += [[f"k{n}", text, name * (n < 6)] for n, (text, name) in enumerate(TEXTS.items())]
+    Path("texts.csv").write_text(spreadsheets.text([*rows, ["empty", "", ""]]))
+    call(f"{texts} data.text_column=body data.id_column=key")
+    call("predict outputs/texts texts.csv -o new.csv")
+    assert "1 rows without text are left out, the first in row 47" in capsys.readouterr().err
+    new = {row["id"]: row for row in read("new.csv")}
+    assert list(new) == [row[0] for row in rows[1:]]
+    rest = read("outputs/texts/predictions.csv")
+    assert len(rest) == 39
+    for row in rest:
+        assert float(new[row["id"]].pop("confidence")) == pytest.approx(
+            float(row.pop("confidence")), abs=2e-4
+        )
+        assert new[row["id"]] == row
+    with pytest.raises(SystemExit, match="takes a CSV or Parquet file"):
+        call("predict outputs/texts outputs -o other.csv")
+    with pytest.raises(SystemExit, match="is not a model file"):
+        call("predict texts.csv new.csv -o other.csv")
+    with pytest.raises(SystemExit, match="would be overwritten"):
+        call("predict outputs/texts texts.csv -o ./texts.csv")

@@ -4,6 +4,7 @@ import pytest
 
 from al_lightning.cli.text_table import list_texts
 from al_lightning.labels.files.tables import FileFaults
+from al_lightning.tasks import Classification
 from tests import spreadsheets
 
 ROWS = [
@@ -17,7 +18,7 @@ ROWS = [
 def listing(content, **options):
     Path("texts.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     columns = {"text_column": "text", "id_column": None, "label_column": None}
-    return list_texts(Path("texts.csv"), ["cat", "dog"], **columns | options)
+    return list_texts(Path("texts.csv"), Classification.of(["cat", "dog"]), **columns | options)
 
 
 @pytest.mark.parametrize("form", spreadsheets.FORMS)

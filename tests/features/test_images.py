@@ -20,9 +20,20 @@ def test_transparency_is_white():
     assert open_image("clear.png", at_least=4).getpixel((0, 0)) == (255, 255, 255)
 
 
-def test_sixteen_bit_grey_keeps_its_contrast():
-    Image.fromarray(np.array([[0, 1000, 4000]], dtype=np.uint16)).save("scan.png")
-    assert np.asarray(open_image("scan.png", at_least=4))[0, :, 0].tolist() == [0, 63, 255]
+@pytest.mark.parametrize(
+    ("values", "kind", "levels", "grey"),
+    [
+        ([0, 2570, 25700], np.uint16, None, [0, 10, 100]),
+        ([0, 2570, 25700], ">u2", None, [0, 10, 100]),
+        ([0, 2570, 25700], np.int32, None, [0, 10, 100]),
+        ([0, 1000, 5000], np.uint16, {"I": [0, 4095]}, [0, 62, 255]),
+        ([np.nan, 0.25, 0.5], np.float32, None, [0, 63, 127]),
+        ([-100, 0, 100], np.float32, None, [27, 127, 227]),
+    ],
+)
+def test_grey_of_over_eight_bits_keeps_its_brightness(values, kind, levels, grey):
+    Image.fromarray(np.array([values], dtype=kind)).save("scan.tif")
+    assert np.asarray(open_image("scan.tif", at_least=4, levels=levels))[0, :, 0].tolist() == grey
 
 
 @pytest.mark.parametrize("keep", [0, 10, 200])

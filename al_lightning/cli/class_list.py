@@ -1,0 +1,86 @@
+"""``data.classes`` and ``data.descriptions``, set against the classes that the store has."""
+
+import itertools
+import warnings
+from pathlib import Path
+from typing import Any
+
+from al_lightning.labels.files.tables import FileFaults, parse_table, read_text
+from al_lightning.labels.records import Records
+from al_lightning.labels.store import LabelStore, LabelStoreError
+from al_lightning.tasks import Task
+from al_lightning.tasks.classes import Classes, class_names
+
+_MAX_BYTES = 10_000_000
+
+
+def current_classes(given: Any, store: Path) -> Classes:
+    """The classes that a run will have. ``given`` may be None, or a list that has been changed."""
+    names, records = None if given is None else _names(given), Records()
+    if store.exists():
+        with LabelStore(store, "read") as opened:
+            records.add(**opened.read_new())
+    stored = Classes(records.class_changes)
+    if names is None or names == stored.names:
+        return stored
+    # The same command should go on working after classes were added, renamed or merged.
+    first = next(itertools.groupby(stored.changes, lambda c: (c.action, c.time)), (None, ()))[1]
+    if stored.once_were(names) and len(names) >= len(list(first)):
+        warnings.warn(
+            f"The classes have been changed to {stored.names!s:.300}, and those are used. "
+            "`data.classes` can be left out.",
+            stacklevel=2,
+        )
+        return stored
+    try:
+        return stored.after(stored.changes_to(names, in_use=bool(records.known_ids())))
+    except ValueError as reason:
+        raise LabelStoreError(
+            f"`data.classes` does not fit the label store {store}: {reason}. To use the stored "
+            "classes, leave `data.classes` out. To start afresh, set another `output_dir`."
+        ) from None
+
+
+def read_descriptions(given: Any, task: Task) -> dict[int, str]:
+    """By class identity, from a dict or from a CSV file with ``class`` and ``description``."""
+    if given is None or isinstance(given, dict):
+        entries = [("`data.descriptions`", *entry) for entry in (given or {}).items()]
+    else:
+        path = _file(given, "descriptions", "\"data.descriptions={cat:'a small pet'}\"")
+        text = read_text(path, limit=_MAX_BYTES)
+        table = parse_table(path, text, keys=["class"], used=["description"])
+        if table.faults or "description" not in table.columns:
+            raise FileFaults(table.faults or [f"{path}: add the column 'description'."])
+        entries = [
+            (f"{path}, row {at}", row["class"], row["description"])
+            for at, row in table.rows.items()
+        ]
+    descriptions = {}
+    for place, name, description in entries:
+        try:
+            identity = task.read(str(name))
+        except ValueError as fault:
+            raise ValueError(f"{place}: {fault}.") from None
+        if identity is not None and description:
+            descriptions[identity] = " ".join(str(description).split())
+    return descriptions
+
+
+def _names(given: Any) -> list[str]:
+    """A list of names, or the path of a file with one on each line."""
+    if isinstance(given, list):
+        if any(name is None or isinstance(name, bool | list | dict) for name in given):
+            raise ValueError(f"`data.classes` was read as {given}. Put quotes around each name.")
+        return class_names(given)
+    path = _file(given, "classes", "'data.classes=[cat,dog]'")
+    lines = read_text(path, limit=_MAX_BYTES).splitlines()
+    return class_names([line.strip() for line in lines if line.strip()])
+
+
+def _file(given: Any, key: str, example: str) -> Path:
+    if not (path := Path(str(given)).expanduser()).is_file():
+        raise FileNotFoundError(
+            f"`data.{key}` must be written out, as in {example}, or be the path of a file. There "
+            f"is no file {path}."
+        )
+    return path

@@ -1,0 +1,32 @@
+"""The selector and the loss that the settings name. Making them takes torch, but no Lightning."""
+
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from al_lightning.cli.own_data import OwnData
+
+
+def component(options: dict[str, Any]) -> Any:
+    """Hydra's ``instantiate``, with the error of the class itself."""
+    try:
+        return instantiate(options, _convert_="all")
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, ValueError | TypeError):
+            raise cause from None
+        reason = str(cause).splitlines()[0]
+        raise ValueError(f"`_target_={options['_target_']}` can't be made: {reason}") from error
+
+
+def check_components(settings: dict[str, Any], data: OwnData | None) -> None:
+    """Refuse their options, and a limit that the budget would meet, before any feature is made."""
+    component(settings["loss"])
+    selector = component(settings["selector"])
+    if data is not None and hasattr(selector, "check_limits"):
+        size = len(data.pool.examples)
+        labels = min(settings["budget"], size)
+        if (room := labels - len(data.pool.labels)) > 0:
+            query_size = min(settings["query_size"], room)
+            selector.check_limits(labels=labels, query_size=query_size, pool_size=size)

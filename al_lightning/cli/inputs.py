@@ -1,0 +1,124 @@
+"""What a job learns from, as tensors in memory."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from al_lightning.cli.listing import Listing
+from al_lightning.cli.own_data import OwnData
+from al_lightning.features.cache import Encoder, Progress, cached_features
+from al_lightning.features.images import Levels
+from al_lightning.models.backbone import Backbone
+from al_lightning.models.zero_shot import class_texts
+from al_lightning.tasks.classes import Classes
+
+
+@dataclass
+class Inputs:
+    """Labels here are the identities of classes, so that the classes may change between fits.
+
+    Attributes:
+        pool: Images as ``[N, 1, H, W]``, or frozen features as ``[N, d]``.
+        targets: The pool's true classes, in a simulation.
+        test: Inputs and labels.
+        labeled: The starting labels by index, with None for a skip.
+        content: Gives what the example at an index stands for.
+        reading: What a model file needs to read more such data, under the keys of its format.
+        names: Gives the features of the classes' names, or None if they say nothing.
+    """
+
+    pool: Tensor
+    classes: Classes
+    targets: Tensor | None = None
+    test: tuple[Tensor, list[int]] | None = None
+    ids: list[str] | None = None
+    texts: list[str] | None = None
+    files: list[str] | None = None
+    levels: Levels | None = None
+    labeled: dict[int, int | None] = field(default_factory=dict)
+    content: Callable[[int], str | bytes] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    names: Callable[[Classes], Tensor | None] = lambda _: None
+
+
+def own_inputs(
+    data: OwnData, options: dict[str, Any], device: torch.device, progress: Progress | None
+) -> Inputs:
+    """Compute the features that aren't in the cache. Unreadable files are left out."""
+    listings, backbone = [data.pool, *([data.test] if data.test else [])], None
+    if data.features is None:
+        cache = Path(options["cache"]).expanduser()
+        backbone = _backbone(data, options, cache, device)
+        parts = [
+            _embedded(backbone, listing, cache, options[key], progress)
+            for listing, key in zip(listings, ("path", "test"), strict=False)
+        ]
+    else:
+        pairs = zip(listings, data.features, strict=True)
+        parts = [(list(listing.examples), torch.from_numpy(array)) for listing, array in pairs]
+    (ids, pool), labels, content = parts[0], data.pool.labels, data.content
+    inputs = Inputs(pool, data.classes, ids=ids, reading=data.reading)
+    inputs.labeled = {index: labels[id_] for index, id_ in enumerate(ids) if id_ in labels}
+    shown = [data.pool.examples[id_] for id_ in ids]
+    inputs.files, inputs.texts = (shown, None) if data.shows_files else (None, shown)
+    if content is not None:
+        inputs.content = lambda index: content(ids[index])
+    if data.test:
+        answers = map(data.test.labels.get, parts[1][0])
+        if not (kept := {at: label for at, label in enumerate(answers) if label is not None}):
+            raise ValueError(f"Every example in {options['test']} is skipped. Label some.")
+        inputs.test = parts[1][1][list(kept)], list(kept.values())
+    if backbone is not None:
+        inputs.levels, inputs.reading = (
+            backbone.levels,
+            data.reading | {"backbone": backbone.arguments()},
+        )
+        tower = backbone.text_tower() if options["prior"] else None
+        if tower is not None:
+            inputs.names = lambda classes: _name_features(tower, classes, data, cache)
+        elif data.descriptions and options["prior"]:
+            warnings.warn(
+                "`data.descriptions` is not used, since the backbone reads no text. Set "
+                "`data.backbone` to a CLIP or SigLIP model.",
+                stacklevel=2,
+            )
+    return inputs
+
+
+def _backbone(
+    data: OwnData, options: dict[str, Any], cache: Path, device: torch.device
+) -> Backbone:
+    if not data.shows_files:
+        return Backbone.for_texts(options["backbone"], prefix=options["prefix"], device=device)
+    files, size = list(data.pool.examples.values()), options["image_size"]
+    return Backbone.for_images(options["backbone"], files, cache, size=size, device=device)
+
+
+def _embedded(
+    backbone: Backbone, listing: Listing, cache: Path, source: str, progress: Progress | None
+) -> tuple[list[str], Tensor]:
+    ids = list(listing.examples)
+    kept, features = cached_features(backbone, list(listing.examples.values()), cache, progress)
+    if not kept:
+        raise ValueError(f"Every example in {source} is unreadable. Add some that aren't.")
+    return [ids[position] for position in kept], features
+
+
+def _name_features(tower: Encoder, classes: Classes, data: OwnData, cache: Path) -> Tensor | None:
+    described: dict[str, str] = {}
+    for identity, text in data.descriptions.items():  # merged classes have several
+        name = classes.names[classes.number(identity)]
+        described[name] = f"{described[name]}; {text}" if name in described else text
+    texts = class_texts(classes.names, described, for_images=data.shows_files)
+    if texts is None and described:
+        warnings.warn(
+            "`data.descriptions` is not used, since some class has neither a description nor a "
+            "word for its name. Describe every such class.",
+            stacklevel=2,
+        )
+    return None if texts is None else cached_features(tower, texts, cache)[1]

@@ -1,0 +1,150 @@
+"""``al-lightning predict``: a saved model's class for each new example, a piece at a time."""
+
+import argparse
+import codecs
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from al_lightning._files import write_whole
+from al_lightning.cli import embeddings, rows, table
+from al_lightning.cli.image_folder import list_images
+from al_lightning.cli.text_table import text_id
+from al_lightning.features.cache import BATCH_SIZE, readable
+from al_lightning.labels.files.tables import table_bytes
+from al_lightning.models.backbone import Backbone
+from al_lightning.models.saved_model import SavedModel, read_model
+from al_lightning.models.table_encoding import Cells, encode
+
+_AT_ONCE = 1024
+
+
+class _Piece(NamedTuple):
+    ids: Sequence[str]
+    shown: Sequence[str]
+    inputs: Tensor
+
+
+def predict(options: argparse.Namespace) -> None:
+    saved, model = read_model(options.model), SavedModel(options.model)
+    shown, pieces = _pieces(saved, options)
+    count, is_ascii = 0, True
+    header = table_bytes(("id", "prediction", "confidence", shown), [])
+    # The output is touched only once all of the input has been read without a fault.
+    with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
+        for piece in pieces:
+            with torch.no_grad():
+                logits = torch.cat([model.network(part) for part in piece.inputs.split(_AT_ONCE)])
+            content = prediction_table(piece.ids, logits, model.classes, shown, piece.shown)
+            body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(header))
+            count, is_ascii = count + len(piece.ids), is_ascii and content.isascii()
+            bar.update(len(piece.ids))
+        if not count:
+            raise ValueError(f"{options.input} holds no example that can be read.")
+        body.seek(0)
+        write_whole(options.output, header if is_ascii else codecs.BOM_UTF8 + header)
+        with options.output.open("ab") as file:
+            shutil.copyfileobj(body, file)
+    print(f"Wrote {count} predictions to {options.output}")
+
+
+def prediction_table(
+    ids: Sequence[str], logits: Tensor, classes: list[str], column: str, shown: Sequence[str]
+) -> bytes:
+    """The content of a predictions file. ``column`` is "file" or "text"."""
+    confidences, guesses = logits.softmax(dim=1).max(dim=1)
+    names = (classes[guess] for guess in guesses.tolist())
+    rounded = (round(confidence, 4) for confidence in confidences.tolist())
+    header = "id", "prediction", "confidence", column
+    return table_bytes(header, zip(ids, names, rounded, shown, strict=True))
+
+
+def _pieces(saved: dict[str, Any], options: argparse.Namespace) -> tuple[str, Iterator[_Piece]]:
+    path = options.input
+    backbone = saved["backbone"] and Backbone(**saved["backbone"], device=options.device)
+    if backbone and backbone.kind == "image":
+        return "file", _images(backbone, path)
+    if not backbone and not saved["encoding"]:
+        wanted, fits = "an .npy file", path.suffix.lower() == ".npy"
+    else:
+        wanted, fits = "a CSV or Parquet file", path.is_file() and path.suffix.lower() != ".npy"
+    if not fits:
+        raise ValueError(f"This model takes {wanted}, like the data that it was trained on.")
+    if backbone:
+        return "text", _texts(backbone, path, saved, options)
+    return "text", _table(path, saved, options) if saved["encoding"] else _array(
+        path, saved["shape"]
+    )
+
+
+def _images(backbone: Backbone, folder: Path) -> Iterator[_Piece]:
+    files = {folder.name: str(folder)} if folder.is_file() else list_images(folder).examples
+    ids = list(files)
+    for start in range(0, len(ids), BATCH_SIZE):
+        if batch := readable(
+            backbone, {id_: files[id_] for id_ in ids[start : start + BATCH_SIZE]}
+        ):
+            inputs = backbone.embed(list(batch.values()))
+            yield _Piece(list(batch), [files[id_] for id_ in batch], inputs)
+
+
+def _texts(
+    backbone: Backbone, path: Path, saved: dict[str, Any], options: argparse.Namespace
+) -> Iterator[_Piece]:
+    name = rows.column_name(options.text_column or saved["text_column"] or "text")
+    empty, first_empty = 0, None
+    for cells in rows.pieces(path, needed=[name], used=[_id_column(saved, options)]):
+        rows.check_columns(cells, "--text-column", name)
+        texts = [cell.replace("\r\n", "\n").strip() for cell in cells.columns[name]]
+        ids = _ids(cells, saved, options) or list(map(text_id, texts))
+        kept = [at for at, text in enumerate(texts) if text]
+        if len(kept) < len(texts):
+            empty += len(texts) - len(kept)
+            first_empty = first_empty or cells.rows[texts.index("")]
+        for start in range(0, len(kept), _AT_ONCE):
+            part = [texts[at] for at in kept[start : start + _AT_ONCE]]
+            yield _Piece(
+                [ids[at] for at in kept[start : start + _AT_ONCE]], part, backbone.features_of(part)
+            )
+    if empty:
+        message = f"{path}: {empty} rows without text are left out, the first in row {first_empty}."
+        warnings.warn(message, stacklevel=2)
+
+
+def _table(path: Path, saved: dict[str, Any], options: argparse.Namespace) -> Iterator[_Piece]:
+    keys = [_id_column(saved, options), saved["label_column"]]
+    names = [entry["name"] for entry in saved["encoding"]]
+    for every in rows.pieces(path, needed=names, used=keys):
+        cells, inputs = table.without(every, keys), encode(saved["encoding"], every)
+        ids = _ids(every, saved, options) or table.content_ids(cells)
+        yield _Piece(ids, table.row_texts(cells), torch.from_numpy(inputs))
+
+
+def _array(path: Path, shape: list[int]) -> Iterator[_Piece]:
+    size, *found = embeddings.open_array(path).shape
+    if found != shape:
+        raise ValueError(f"{path} has rows of the shape {found}, and this model takes {shape}.")
+    for start in range(0, size, _AT_ONCE):  # mapped anew, so that the pages read are let go
+        inputs = embeddings.finite_rows(embeddings.open_array(path), path, start, start + _AT_ONCE)
+        numbers = range(start, start + len(inputs))
+        shown = [f"Row {number} of {path.name}" for number in numbers]
+        yield _Piece(list(map(str, numbers)), shown, torch.from_numpy(inputs))
+
+
+def _id_column(saved: dict[str, Any], options: argparse.Namespace) -> str:
+    return rows.column_name(options.id_column or saved["id_column"] or "id")
+
+
+def _ids(cells: Cells, saved: dict[str, Any], options: argparse.Namespace) -> list[str]:
+    """The file's own ids, or none."""
+    name = _id_column(saved, options)
+    if options.id_column:
+        rows.check_columns(cells, "--id-column", name)
+    return [cell.strip() for cell in cells.columns.get(name, ())]

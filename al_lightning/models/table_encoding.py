@@ -1,0 +1,185 @@
+"""From a table's cells to features: numbers are scaled, and categories become one-hot."""
+
+import math
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MOST_CATEGORIES = 100  # of a column; rarer ones share the code of all zeros
+_FEW_VALUES = 20
+_GAPS = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
+_DECORATION = re.compile(r"[\s$€£¥'’]")  # spaces and apostrophes group digits in some countries
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_NUMBERS = {
+    decimal: re.compile(
+        rf"[+-]?(\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+|(?=\{decimal}\d))(\{decimal}\d*)?(e[+-]?\d+)?"
+    )
+    for decimal, group in (".,", ",.")
+}
+
+Encoding = list[dict[str, Any]]  # one entry for each column, as a model file holds it
+
+
+class Cells(NamedTuple):
+    """Rows of a table, by column.
+
+    Attributes:
+        source: The file, for messages.
+        rows: Each row's number in it.
+        decimal: Its decimal mark.
+    """
+
+    columns: Mapping[str, Sequence[str]]
+    source: str
+    rows: Sequence[int]
+    decimal: str = "."
+
+
+def number(cell: str, decimal: str = ".") -> float | None:
+    """The value of a cell: NaN for a gap, days for a date, and None if it is no number.
+
+    >>> number("1,234.5"), number("1.234,5", ","), number("(12%)"), number("1,5"), number("N/A")
+    (1234.5, 1234.5, -0.12, None, nan)
+    """
+    text = cell.strip().casefold()
+    if text in _GAPS:
+        return math.nan
+    if text.isascii() and text.replace(decimal, "", 1).isdigit():  # the usual case, quickly
+        return float(text.replace(",", "."))
+    if _DATE.match(text):
+        try:
+            moment = datetime.fromisoformat(text.upper())
+        except ValueError:
+            return None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+    text, factor = _DECORATION.sub("", text).replace("−", "-"), 1.0
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text, factor = text[1:-1], -1.0
+    if text.endswith("%"):
+        text, factor = text[:-1], factor / 100
+    if not _NUMBERS[decimal].fullmatch(text):
+        return math.nan if text.lstrip("+-") in ("inf", "infinity") else None
+    return factor * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
+
+
+def decimal_mark(columns: Mapping[str, Sequence[str]], source: str) -> str:
+    """The mark by which more of the first rows' cells are numbers."""
+    marked = [c for cells in columns.values() for c in cells[:1000] if "," in c or "." in c]
+    points, commas = ([number(cell, mark) is not None for cell in marked] for mark in ".,")
+    unclear = [cell for cell, fits in zip(marked, points, strict=True) if fits and "," in cell]
+    if unclear and points == commas:
+        warnings.warn(
+            f"{source}: the comma in {unclear[0]!r} is read as grouping thousands. If it is a "
+            "decimal comma, save the numbers with a decimal point.",
+            stacklevel=2,
+        )
+    return "," if sum(commas) > sum(points) else "."
+
+
+def category(cell: str, decimal: str) -> str:
+    """A cell's value, however a spreadsheet has spelt it. A gap is ``""``."""
+    value = number(cell, decimal)
+    if value is None:
+        return " ".join(cell.casefold().split())
+    return "" if math.isnan(value) else f"{value:.15g}"
+
+
+def fit_encoding(cells: Cells, categorical: Collection[str] = ()) -> Encoding:
+    """Find each column's type, and its scale or its categories."""
+    encoding: Encoding = []
+    for name, column in cells.columns.items():
+        if name not in categorical and _is_numeric(cells, name):
+            values = _numbers(cells, name)
+            known = values[~np.isnan(values)]
+            low, centre, high = np.quantile(known, [0.16, 0.5, 0.84])
+            scale = float((high - low) / 2 or known.std() or 1)
+            gaps = len(known) < len(values)
+            encoding.append({"name": name, "centre": float(centre), "scale": scale, "gaps": gaps})
+            continue
+        counts: Counter[str] = Counter()
+        for cell, count in Counter(column).items():
+            counts[category(cell, cells.decimal)] += count
+        if len(counts) > max(_FEW_VALUES, 0.9 * (len(column) - counts[""])):
+            warnings.warn(
+                f"{cells.source}: the column {name!r} is not learned from, since it holds texts "
+                f"that nearly all differ, such as {max(column[:50], key=len)!r:.60}. If they are "
+                "dates, write them as 2024-12-31.",
+                stacklevel=2,
+            )
+        elif len(counts) > 1:
+            commonest = sorted(counts, key=lambda value: (-counts[value], value))
+            encoding.append({"name": name, "categories": commonest[:MOST_CATEGORIES]})
+    if not encoding:
+        raise ValueError(f"{cells.source} has no column of numbers or categories to learn from.")
+    return encoding
+
+
+def encode(encoding: Encoding, cells: Cells) -> np.ndarray:
+    """The ``[rows, d]`` features. Columns that the encoding doesn't name are ignored."""
+    if missing := [entry["name"] for entry in encoding if entry["name"] not in cells.columns]:
+        raise ValueError(f"{cells.source} lacks the columns {missing!s:.300}. Add them.")
+    widths = [len(e["categories"]) if "categories" in e else 1 + e["gaps"] for e in encoding]
+    features, start = np.zeros((len(cells.rows), sum(widths)), dtype=np.float32), 0
+    for entry, width in zip(encoding, widths, strict=True):
+        if "categories" in entry:
+            column = cells.columns[entry["name"]]
+            codes = {value: code for code, value in enumerate(entry["categories"])}
+            found = {cell: codes.get(category(cell, cells.decimal), -1) for cell in set(column)}
+            hot = np.array([found[cell] for cell in column], dtype=int)
+            features[hot >= 0, start + hot[hot >= 0]] = 1
+        else:
+            scaled = (_numbers(cells, entry["name"]) - entry["centre"]) / entry["scale"]
+            # An outlier is drawn in, smoothly, so that it can't dwarf the other columns.
+            features[:, start] = np.nan_to_num(scaled / np.hypot(1, scaled / 4))
+            if entry["gaps"]:
+                features[:, start + 1] = np.isnan(scaled)
+        start += width
+    return features
+
+
+def _is_numeric(cells: Cells, name: str) -> bool:
+    """Whether numbers are the rule. Among a few values, such as 1, 2 and "3+", they are names."""
+    column = cells.columns[name]
+    if (plain := _plain_numbers(column, cells.decimal)) is not None:
+        return bool(np.isfinite(plain).any())
+    values = {cell: number(cell, cells.decimal) for cell in set(column)}
+    words = sorted(cell for cell, value in values.items() if value is None)
+    numbers = sum(value is not None and math.isfinite(value) for value in values.values())
+    if words and numbers > len(words) and len(values) <= _FEW_VALUES:
+        warnings.warn(
+            f"{cells.source}: the column {name!r} is read as categories, since it holds "
+            f"{words[0]!r:.60}, which is no number.",
+            stacklevel=2,
+        )
+        return False
+    return numbers > len(words)
+
+
+def _numbers(cells: Cells, name: str) -> np.ndarray:
+    column = cells.columns[name]
+    if (values := _plain_numbers(column, cells.decimal)) is None:
+        parsed = {cell: number(cell, cells.decimal) for cell in set(column)}
+        for row, cell in zip(cells.rows, column, strict=True):
+            if parsed[cell] is None:
+                raise ValueError(
+                    f"{cells.source}, row {row}: {cell!r:.60} is no number, and the column "
+                    f"{name!r} holds numbers. Correct or empty the cell or, if the column holds "
+                    "names, train with it listed in `data.categorical`."
+                )
+        values = np.array([parsed[cell] for cell in column], dtype=np.float64)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _plain_numbers(column: Sequence[str], decimal: str) -> np.ndarray | None:
+    """The quick way, for a column of nothing but bare numbers and empty cells."""
+    try:
+        if decimal == "." and "_" not in "".join(column):  # Python reads "1_2" as 12
+            return np.array([float(cell or "nan") for cell in column])
+    except ValueError:
+        pass
+    return None

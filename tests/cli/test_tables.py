@@ -1,0 +1,204 @@
+"""`data=table` and `data=embeddings`, which need no backbone, and `predict` for them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from al_lightning import SavedModel
+from al_lightning.cli import rows
+from tests import spreadsheets
+from tests.cli.command import call
+from tests.spreadsheets import fill, read
+
+PLAN = "data.classes=[low,high] output_dir=out query_size=12 trainer.max_steps=40"
+TABLE, EMBEDDINGS = f"run data=table data.path=t.csv {PLAN}", f"run data=embeddings {PLAN}"
+TOWNS = ["Ely", "Köln", ""]
+
+
+def people(count, first=0):
+    """The class shows in the income, which is missing in some rows, and in the town."""
+    return [
+        {
+            "id": f"p{n}",
+            "income": "" if n % 7 == 0 else f"{1000 + 5000 * (n % 2) + n}.5",
+            "town": TOWNS[n % 2 if n % 5 or n % 7 == 0 else 2],
+            "label": ("low", "high")[n % 2],
+        }
+        for n in range(first, first + count)
+    ]
+
+
+def write(path, records, *, without=()):
+    names = [name for name in records[0] if name not in without]
+    table = [names, *([record[name] for name in names] for record in records)]
+    Path(path).write_bytes(spreadsheets.text(table).encode())
+
+
+def predicted(path):
+    return {row["id"]: row["prediction"] for row in read(path)}
+
+
+@pytest.fixture
+def started():
+    """A table whose first 20 rows have labels."""
+    write("t.csv", [row | {"label": row["label"] * (n < 20)} for n, row in enumerate(people(40))])
+    return f"{TABLE} budget=20"
+
+
+def test_a_table_from_its_first_query_to_predictions():
+    truth = {row["id"]: row["label"] for row in people(90)}
+    write("t.csv", people(60), without=["label"])
+    write("test.csv", people(30, 60))
+    call(f"{TABLE} data.test=test.csv")
+    shown = {
+        row["id"]: f"income: {row['income']}".strip() + f"\ntown: {row['town']}".rstrip()
+        for row in people(60)
+    }
+    query = read("out/labels/round-000.csv")
+    assert [row["text"] for row in query] == [shown[row["id"]] for row in query]
+    fill("out/labels/round-000.csv", lambda row: truth[row["id"]])
+    call(f"{TABLE} data.test=test.csv")
+    assert read("out/rounds.csv")[0]["test_acc"] == "1.0"
+    rest = predicted("out/predictions.csv")
+    assert len(rest) == 48
+    assert rest.items() <= truth.items()
+    call("predict out test.csv -o new.csv")
+    assert predicted("new.csv") == dict(list(truth.items())[60:])
+    records = [{"Income": 6020, "town": None}, {"Income": np.nan, "town": "ELY"}]
+    assert SavedModel("out/model.pt").predict(records) == ["high", "low"]
+
+
+def test_rows_without_ids_keep_their_labels_when_the_table_is_sorted_and_respelt():
+    records = [*people(30), people(2)[1]]
+    write("t.csv", records, without=["id", "label"])
+    call(TABLE)
+    before = {row["id"]: row["text"] for row in read("out/labels/round-000.csv")}
+    fill("out/labels/round-000.csv", lambda row: "high" if "Köln" in row["text"] else "low")
+    table = [
+        ["Town", "Income"],
+        *([r["town"], r["income"].replace(".5", ",50")] for r in records[::-1]),
+    ]
+    Path("t.csv").write_bytes(spreadsheets.text(table, delimiter=";").encode())
+    call(TABLE)
+    assert read("out/rounds.csv")[0]["labeled"] == "12"
+    rest = predicted("out/predictions.csv")
+    assert len(rest.keys() | before.keys()) == len(rest) + 12 == 31
+
+
+@pytest.mark.parametrize("form", spreadsheets.FORMS)
+def test_every_spreadsheet_form_gives_the_clean_file_s_cells(form):
+    table = [list(people(1)[0]), *(list(row.values()) for row in people(6))]
+    Path("t.csv").write_bytes(spreadsheets.FORMS[form](table).encode())
+    columns = rows.whole(Path("t.csv"), used=["id", "label"]).columns
+    found = zip(columns["id"], columns["income"], columns["town"], strict=True)
+    assert sorted(found) == [tuple(row[:3]) for row in table[1:]]
+
+
+def test_a_large_file_is_read_in_pieces_that_end_between_rows(monkeypatch):
+    monkeypatch.setattr(rows, "_PIECE_BYTES", 100)
+    notes = [f'line one\nsaid "{n}", and\nline three' if n % 3 else "plain" for n in range(60)]
+    content = spreadsheets.text([["Title"], [], ["n", "note"], *enumerate(notes)])
+    Path("t.csv").write_text(content)
+    assert max(len(piece.rows) for piece in rows.pieces(Path("t.csv"), needed=["note"])) < 8
+    cells = rows.whole(Path("t.csv"), used=[])
+    assert (cells.columns["note"], cells.rows) == (notes, list(range(4, 64)))
+    Path("t.csv").write_text(content + "1,2,3\n")
+    with pytest.raises(ValueError, match="row 64: more cells"):
+        rows.whole(Path("t.csv"), used=[])
+
+
+def test_parquet_gives_what_csv_does(started):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    records = [row | {"income": float(row["income"] or 0) or None} for row in read("t.csv")]
+    parquet.write_table(pyarrow.Table.from_pylist(records), "t.parquet", row_group_size=7)
+    call(started)
+    call(f"{started} data.path=t.parquet output_dir=other")
+    assert read("other/predictions.csv") == read("out/predictions.csv")
+
+
+def test_a_fault_in_the_input_leaves_the_output_as_it_was(started):
+    call(started)
+    Path("new.csv").write_text("earlier")
+    write("t.csv", [*people(3), people(1)[0] | {"income": "lots"}])
+    with pytest.raises(SystemExit, match="row 5: 'lots' is no number"):
+        call("predict out t.csv -o new.csv")
+    assert Path("new.csv").read_text() == "earlier"
+
+
+def test_files_that_are_open_in_excel_do_not_end_the_run(started, monkeypatch, capsys):
+    def replace(path, target, real=Path.replace):
+        if Path(target).name in ("predictions.csv", "rounds.csv"):
+            raise PermissionError(13, "Access is denied")
+        return real(path, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    call(f"{started} budget=30")
+    said = capsys.readouterr().err
+    assert "predictions.csv is out of date" in said
+    assert "rounds.csv is out of date" in said
+    assert len(read("out/labels/round-000.csv")) == 10
+
+
+def test_the_same_command_goes_on_after_the_classes_change(started, capsys):
+    call(started)
+    call("labels classes out rename low poor")
+    call("labels classes out add middle")
+    for line in (started, f"{started} data.classes=null"):
+        call(line)
+        assert SavedModel("out/model.pt").classes == ["poor", "high", "middle"]
+        assert set(predicted("out/predictions.csv").values()) == {"poor", "high"}
+    assert capsys.readouterr().err.count("The classes have been changed") == 1
+    with pytest.raises(SystemExit, match=r"lacks \['middle'\].*leave `data.classes` out"):
+        call(f"{started} data.classes=[poor,high,other]")
+
+
+def embeddings(count):
+    noise = np.random.default_rng(count).normal(size=(count, 6))
+    return noise + 8 * np.eye(6)[np.arange(count) % 2]
+
+
+def test_bare_embeddings_are_known_by_their_rows():
+    np.save("x.npy", embeddings(40).astype(np.float16))
+    call(f"{EMBEDDINGS} data.path=x.npy")
+    fill("out/labels/round-000.csv", lambda row: ("low", "high")[int(row["id"]) % 2])
+    call(f"{EMBEDDINGS} data.path=x.npy")
+    np.save("new.npy", np.asfortranarray(embeddings(1100)))
+    call("predict out new.npy -o new.csv")
+    assert predicted("new.csv") == {str(n): ("low", "high")[n % 2] for n in range(1100)}
+    np.save("x.npy", embeddings(40)[::-1])
+    with pytest.raises(SystemExit, match="given for other data"):
+        call(f"{EMBEDDINGS} data.path=x.npy")
+
+
+def test_embeddings_with_a_table_of_ids_texts_and_labels(started):
+    np.save("x.npy", embeddings(40))
+    np.save("test.npy", embeddings(10))
+    write("test.csv", people(10), without=["id", "income", "town"])
+    files = "data.path=x.npy data.table=t.csv data.test=test.npy data.test_table=test.csv"
+    call(f"{EMBEDDINGS} {files} data.text_column=town budget=20")
+    assert read("out/rounds.csv")[0]["test_acc"] == "1.0"
+    rest = [(row["id"], row["prediction"], row["text"]) for row in read("out/predictions.csv")]
+    assert rest == [(row["id"], row["label"], row["town"]) for row in people(20, 20)]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{TABLE} data.ignore=[twon]", "the column 'twon' is missing.*data.ignore"),
+        (f"{TABLE} data.id_column=town", "row 4: the id 'Ely' is also that of row 2"),
+        (f"{TABLE} data.test=t.csv", "row 22: a test row needs a label"),
+        (f"{TABLE} data.path=bare.csv", "Add a header row"),
+        (f"{EMBEDDINGS} data.path=t.csv", "is not a whole .npy file"),
+        (f"{EMBEDDINGS} data.path=x.npy", "the row at index 2 holds NaN"),
+        (
+            f"{EMBEDDINGS} data.path=x.npy data.table=t.csv",
+            "has 40 rows below its header, and x.npy has 3",
+        ),
+    ],
+)
+def test_faults(started, line, message):
+    np.save("x.npy", [[1.0], [2.0], [np.nan]])
+    Path("bare.csv").write_text("1.5,2\n3.5,4\n")
+    with pytest.raises(SystemExit, match=message):
+        call(line)

@@ -1,0 +1,232 @@
+"""Features against the libraries' own models, called by hand on one example at a time."""
+
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import save_file
+from torch.nn.functional import normalize
+from torch.testing import assert_close
+
+from al_lightning.features.cache import cached_features
+from al_lightning.models.backbone import Backbone
+from al_lightning.models.text_encoder import read_recipe
+from tests import stand_ins
+from tests.stand_ins import SIZES
+
+CPU, CACHE = torch.device("cpu"), Path("features.db")
+TEXTS = ["purr", "bark woof fetch sum meow", "plus equals"]
+T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+PAIR = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
+
+
+def for_texts(name="net", prefix=None):
+    return Backbone.for_texts(name, prefix=prefix, device=CPU)
+
+
+def for_images(files, size=None):
+    return Backbone.for_images("net", files, CACHE, size=size, device=CPU)
+
+
+@torch.no_grad()
+def states(model, text):
+    tokens = transformers.AutoTokenizer.from_pretrained("net")(text)["input_ids"]
+    return model.eval()(input_ids=torch.tensor([tokens])).last_hidden_state[0]
+
+
+def write_json(name, content):
+    Path("net", name).parent.mkdir(parents=True, exist_ok=True)
+    Path("net", name).write_text(json.dumps(content))
+
+
+def sentence_model(pooling, *modules):
+    stand_ins.write_text_backbone("net")
+    paths = {"Transformer": "", "Pooling": "1_Pooling"} | {name: name for name in modules}
+    listed = [{"path": p, "type": f"sentence_transformers.models.{n}"} for n, p in paths.items()]
+    write_json("modules.json", listed)
+    write_json("1_Pooling/config.json", pooling)
+    return transformers.AutoModel.from_pretrained("net")
+
+
+def noise(name, low, high, kind=np.uint8):
+    Image.fromarray(np.random.default_rng(0).uniform(low, high, (40, 40)).astype(kind)).save(name)
+    return name
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "tokenizer"),
+    [
+        ("T5ForConditionalGeneration", T5, {"pad_token": "[PAD]"}),
+        ("T5EncoderModel", T5, {"pad_token": "[PAD]"}),
+        ("PegasusModel", PAIR, {"pad_token": "[PAD]"}),
+        ("GPT2Model", {"n_embd": 16, "n_layer": 1, "n_head": 2}, {"padding_side": "left"}),
+        ("LlamaModel", SIZES, {"eos_token": "[SEP]"}),
+    ],
+)
+def test_any_text_model_gives_the_mean_of_its_tokens(kind, sizes, tokenizer):
+    kind = getattr(transformers, kind)
+    model = kind(kind.config_class(vocab_size=20, **sizes))
+    model.save_pretrained("net")
+    stand_ins.write_tokenizer("net", **tokenizer)
+    means = [states(getattr(model, "encoder", model), text).mean(dim=0) for text in TEXTS]
+    assert_close(for_texts().features_of(TEXTS), normalize(torch.stack(means)))
+
+
+def test_a_long_text_is_cut_to_the_positions_that_the_model_has():
+    config = transformers.RobertaConfig(vocab_size=20, max_position_embeddings=10, **SIZES)
+    transformers.RobertaModel(config).save_pretrained("net")
+    stand_ins.write_tokenizer("net", pad_token="[PAD]")
+    long, cut, shorter = for_texts().features_of(["purr " * n for n in (500, 8, 7)])
+    assert_close(long, cut)
+    assert not torch.allclose(cut, shorter)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda x: x[0]),
+        ({"pooling_mode_lasttoken": True}, lambda x: x[-1]),
+        ({"pooling_mode": "weightedmean"}, lambda x: torch.arange(1.0, len(x) + 1) @ x),
+        (
+            {"pooling_mode_mean_sqrt_len_tokens": True, "pooling_mode_max_tokens": True},
+            lambda x: torch.cat([x.amax(dim=0), x.sum(dim=0) / len(x) ** 0.5]),
+        ),
+    ],
+)
+def test_a_sentence_model_keeps_its_pooling(pooling, pool):
+    model = sentence_model(pooling)
+    expected = torch.stack([pool(states(model, text)) for text in TEXTS])
+    assert_close(for_texts().features_of(TEXTS), normalize(expected))
+
+
+def test_a_sentence_model_keeps_its_prompt_length_and_dense_layer():
+    model = sentence_model({"pooling_mode": "mean", "include_prompt": False}, "Dense", "Normalize")
+    write_json("sentence_bert_config.json", {"max_seq_length": 6})
+    prompts = {"prompts": {"a": "sum ", "b": "meow meow "}, "default_prompt_name": "b"}
+    write_json("config_sentence_transformers.json", prompts)
+    activation = {"activation_function": "torch.nn.modules.activation.Tanh"}
+    write_json("Dense/config.json", {"in_features": 32, "out_features": 5} | activation)
+    dense = torch.nn.ModuleDict({"linear": torch.nn.Linear(32, 5)})
+    save_file(dense.state_dict(), "net/Dense/model.safetensors")
+    cut = ["meow meow " + " ".join(text.split()[:2]) for text in TEXTS]
+    pooled = torch.stack([states(model, text)[3:].mean(dim=0) for text in cut])
+    assert_close(for_texts().features_of(TEXTS), normalize(dense["linear"](pooled).tanh()))
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("intfloat/e5-small-v2", "query: "),
+        ("multilingual-e5-large/", "query: "),
+        ("multilingual-e5-large-instruct", ""),
+        ("e5-base/another", ""),
+    ],
+)
+def test_e5_is_known_by_its_name(name, prefix):
+    Path(name).mkdir(parents=True)
+    assert read_recipe(name).prefix == prefix
+    assert for_texts(name, prefix="").recipe["prefix"] == ""
+
+
+def test_the_arguments_of_a_version_1_model_give_its_features():
+    model = sentence_model({"pooling_mode": "cls"})
+    means = torch.stack([states(model, text).mean(dim=0) for text in TEXTS])
+    assert_close(Backbone("text", "net", None).features_of(TEXTS), normalize(means))
+
+    shutil.rmtree("net")
+    stand_ins.write_image_backbone("net")
+    Image.fromarray(np.array([[0, 1000, 4000]], dtype=np.uint16)).save("deep.png")
+    Image.fromarray(np.array([[0, 63, 255]], dtype=np.uint8)).save("stretched.png")
+    assert_close(*Backbone("image", "net", 32).features_of(["deep.png", "stretched.png"]))
+
+
+def test_deep_images_share_one_scale():
+    stand_ins.write_image_backbone("net")
+    files = [noise("dim.png", 0, 400, np.uint16), noise("bright.png", 0, 4000, np.uint16)]
+    files += [noise("float.tif", -3, 100, np.float32), noise("plain.png", 0, 255)]
+    backbone = for_images(files, 32)
+    assert backbone.levels == {"I": [0, 4095], "F": [-4, 128]}
+    twin = np.asarray(Image.open("dim.png")) * (255 / 4095)
+    Image.fromarray(twin.astype(np.uint8)).save("twin.png")
+    dim, same, bright = backbone.features_of(["dim.png", "twin.png", "bright.png"])
+    assert_close(dim, same)
+    assert not torch.allclose(dim, bright, rtol=0.01)
+
+
+def test_a_vit_takes_another_size_in_whole_patches():
+    import timm
+
+    stand_ins.write_image_backbone("net", "test_vit")
+    backbone, file = for_images([], 50), noise("image.png", 0, 255)
+    with pytest.warns(UserWarning, match="rounded to 48.*patches of 16"):
+        image = backbone.read(file)
+    assert image.shape == (3, 48, 48)
+    model = timm.create_model("local-dir:net", pretrained=True, num_classes=0)
+    model.set_input_size((48, 48))
+    assert_close(backbone.embed([image]), model.eval()(image[None]))
+
+
+def test_a_size_that_a_model_cannot_take_is_named():
+    stand_ins.write_image_backbone("net", "gmlp_ti16_224")
+    with pytest.raises(OSError, match=r"Leave `data.image_size` out, for the 224"):
+        for_images([], 64).read(noise("image.png", 0, 255))
+
+
+@pytest.mark.parametrize("size", [None, 48])
+def test_two_towers_give_the_similarities_of_clip(size):
+    stand_ins.write_two_towers("net")
+    files = [noise("dark.png", 0, 100), noise("light.png", 100, 255)]
+    backbone, model = for_images(files, size), transformers.AutoModel.from_pretrained("net")
+    pixels = torch.stack([backbone.read(file)["pixel_values"] for file in files])
+    assert pixels.shape[2:] == (size or 32,) * 2
+    tokens = torch.tensor([[5, 0], [8, 0]])
+    expected = model(tokens, pixels, tokens > 0, interpolate_pos_encoding=True).logits_per_image
+    _, names = cached_features(backbone.text_tower(), ["purr", "bark"], CACHE)
+    cosines = backbone.features_of(files) @ names.T
+    assert_close(cosines, expected / model.logit_scale.exp())
+
+
+def test_the_cache_serves_only_what_this_backbone_would_compute(capsys):
+    stand_ins.write_text_backbone("net")
+
+    def computed(backbone):
+        counts = []
+        kept, features = cached_features(
+            backbone, TEXTS, CACHE, lambda *count: counts.append(count)
+        )
+        assert kept == [0, 1, 2]
+        assert_close(features, backbone.features_of(TEXTS))
+        return counts
+
+    capsys.readouterr()
+    assert computed(for_texts()) == [(3, 3)]
+    assert capsys.readouterr().err == ""  # no bar, since it is not a terminal
+    assert computed(for_texts()) == []
+    assert computed(for_texts(prefix="sum ")) == [(3, 3)]
+    os.utime("net/model.safetensors", (1, 1))
+    assert computed(for_texts()) == [(3, 3)]
+    on_gpu = Backbone(**for_texts().arguments(), device=torch.device("mps"))
+    assert on_gpu.identity() != for_texts().identity()
+
+
+def test_features_that_are_not_finite_are_refused_and_not_kept(monkeypatch):
+    stand_ins.write_text_backbone("net")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.nn.LayerNorm, "forward", lambda _, states: states * torch.nan)
+        with pytest.raises(OSError, match="aren't finite on cpu"):
+            cached_features(for_texts(), TEXTS, CACHE)
+    assert cached_features(for_texts(), TEXTS, CACHE)[1].isfinite().all()
+
+
+def test_a_local_backbone_is_found_from_another_folder(monkeypatch):
+    backbone = for_texts(stand_ins.write_text_backbone("net"))
+    features = backbone.features_of(TEXTS)
+    monkeypatch.chdir("net")
+    assert_close(pickle.loads(pickle.dumps(backbone)).features_of(TEXTS), features)

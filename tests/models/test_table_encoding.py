@@ -1,0 +1,74 @@
+import math
+
+import numpy as np
+import pytest
+
+from al_lightning.models.table_encoding import Cells, decimal_mark, encode, fit_encoding, number
+
+
+def cells(**columns):
+    size = len(next(iter(columns.values())))
+    return Cells(columns, "t.csv", range(2, size + 2), decimal_mark(columns, "t.csv"))
+
+
+def features(**columns):
+    return encode(fit_encoding(cells(**columns)), cells(**columns))
+
+
+def test_numbers_are_scaled_and_gaps_and_categories_marked():
+    table = cells(age=["10", "20", "", "30"], town=["Ely", " ely", "Rye", "NA"], same=["x"] * 4)
+    encoding = fit_encoding(table)
+    assert encoding == [
+        {"name": "age", "centre": 20, "scale": pytest.approx(6.8), "gaps": True},
+        {"name": "town", "categories": ["ely", "", "rye"]},
+    ]
+    step = (10 / 6.8) / math.hypot(1, 10 / 6.8 / 4)
+    expected = [[-step, 0, 1, 0, 0], [0, 0, 1, 0, 0], [0, 1, 0, 0, 1], [step, 0, 0, 1, 0]]
+    np.testing.assert_allclose(encode(encoding, table), expected, rtol=1e-6)
+    unseen = cells(town=["Oslo"], other=["1"], age=["1e300"])
+    np.testing.assert_allclose(encode(encoding, unseen), [[4, 0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        ["1,234.50", "-0.25", "n/a", "7"],
+        ["1.234,5", "-0,25", "#N/A", "7,0"],
+        ["$1 234.5", "(.25)", "?", " +7E0 "],
+        ["123450%", "−25%", "inf", "700%"],
+    ],
+)
+def test_every_spelling_of_a_number_gives_the_same_features(spelt):
+    np.testing.assert_allclose(features(x=spelt), features(x=["1234.5", "-0.25", "", "7"]))
+
+
+def test_a_comma_that_could_be_either_is_named():
+    with pytest.warns(UserWarning, match="the comma in '1,234' is read as grouping"):
+        assert cells(x=["1,234", "7"]).decimal == "."
+
+
+def test_dates_are_numbers():
+    assert number("2024-03-01") - number("2024-02-28T12:00:00") == 1.5
+
+
+def test_numbers_can_be_categories_however_they_are_spelt():
+    encoding = fit_encoding(cells(zip=["01234", "7", "1234"]), categorical=["zip"])
+    assert encode(encoding, cells(zip=["1234.0", "7"])).tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_word_among_numbers_is_named():
+    with pytest.raises(ValueError, match=r"t.csv, row 32: '1O' is no number.*data.categorical"):
+        fit_encoding(cells(x=[*map(str, range(30)), "1O"]))
+    with pytest.warns(UserWarning, match="read as categories, since it holds '3\\+'"):
+        assert features(x=["1", "2", "3+"]).tolist() == np.eye(3).tolist()
+
+
+def test_free_text_is_left_out_with_a_warning():
+    with pytest.warns(UserWarning, match="'note' is not learned from"):
+        found = features(x=[str(n) for n in range(30)], note=[f"note {n}" for n in range(30)])
+    assert found.shape == (30, 1)
+
+
+def test_a_missing_column_is_named():
+    with pytest.raises(ValueError, match=r"t.csv lacks the columns \['x'\]"):
+        encode(fit_encoding(cells(x=["1", "2"])), cells(y=["1"]))
