@@ -28,3 +28,24 @@ def like(values: NDArray[Any], *inputs: Any) -> Any:
     for given in filter(is_tensor, inputs):
         return sys.modules["torch"].as_tensor(values, device=given.device)
     return values
+
+
+def some(size: int, count: int) -> Integers:
+    """Every index below ``size``, or ``count`` random ones that depend on the size alone."""
+    if size <= count:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
+
+
+def blocks(size: int, width: int) -> list[slice]:
+    """Split ``size`` rows of ``width`` numbers, so that no temporary array is large."""
+    step = max(64, 2**21 // width)
+    return [slice(start, start + step) for start in range(0, size, step)]
+
+
+def softmax_(scores: Floats) -> Floats:
+    """Turn each row into probabilities, in place."""
+    scores -= scores.max(axis=1, keepdims=True)
+    np.exp(np.maximum(scores, -60, out=scores), out=scores)  # subnormal numbers are slow
+    scores /= scores.sum(axis=1, keepdims=True)
+    return scores

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, expit, ndtri
 
-from al_lightning.quality.arrays import Floats, as_array
+from al_lightning.quality.arrays import Floats, as_array, blocks
 
 _Z = 1.959964
 _STREAM = 0xA0D1  # keeps the draw apart from others that the run's seed decides
 _PRIOR_MEAN = np.array([0.0, 1.0])  # intercept and slope: a surer model is likelier to be right
 _PRIOR_PRECISION = np.array([1e-4, 1.0])
-_BLOCK = 2**22  # logits
 
 
 class Estimate(NamedTuple):
@@ -92,9 +91,7 @@ def estimate_accuracy(
 
 def _guesses_and_margins(logits: Any) -> tuple[Floats, Floats]:
     guesses, margins = np.empty((2, len(logits)))
-    step = max(1, _BLOCK // len(logits[0]))
-    for start in range(0, len(logits), step):
-        rows = slice(start, start + step)
+    for rows in blocks(len(logits), len(logits[0])):
         block = as_array(logits[rows])
         second, first = np.partition(block, -2, axis=1)[:, -2:].T
         guesses[rows] = block.argmax(axis=1)

@@ -1,0 +1,74 @@
+"""Which labels are likeliest to be wrong, each judged without having been trained on."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from al_lightning.quality.arrays import Floats, Integers, as_array, like
+from al_lightning.quality.belief import Belief
+from al_lightning.quality.votes import Votes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from al_lightning.selectors.pool import Pool
+
+
+class Review(NamedTuple):
+    """The arrays are in the order of ``pool.labeled``."""
+
+    suspicion: Floats  # the probability that the label is wrong
+    likelier: Integers  # the likeliest other class
+    noise_rate: float  # the expected share of wrong labels
+
+
+def suspicion(pool: "Pool") -> "Tensor":
+    """Return ``[len(pool.labeled)]`` values from 0 to 1, higher where a label is likelier wrong.
+
+    Each label is held against what the other labels and the unlabelled examples say of its
+    features. ``pool.logits`` is not used, since a model agrees with the labels that it trained on.
+    For the same reason, the features should come from before any finetuning on these labels.
+
+    >>> import torch
+    >>> from al_lightning.selectors import Pool
+    >>> line = torch.cat([torch.linspace(0, 1, 10), torch.linspace(3, 4, 10)]).unsqueeze(1)
+    >>> labels = [0, 0, 0, 0, 1, 0, 0, 0, 0, 0] + [1] * 10
+    >>> suspicion(Pool(line, labeled=range(20), labels=labels, num_classes=2)).argmax()
+    tensor(4)
+    """
+    return like(review(pool).suspicion, pool.features)
+
+
+def review(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Review:
+    """Judge the pool's labels. The arguments are those of :func:`belief_about`."""
+    labeled, labels = as_array(pool.labeled), as_array(pool.labels)
+    if not len(labeled):
+        return Review(np.empty(0, np.float32), labels, 0.0)
+    belief = belief_about(pool, views=views, votes=votes)
+    others = belief.truth[belief.votes.examples.searchsorted(labeled)]
+    others[np.arange(len(labels)), labels] = 0
+    wrong = others.sum(axis=1).clip(0, 1)  # 1 − p would round the small ones to 0
+    others[np.arange(len(labels)), labels] = -1
+    return Review(wrong, others.argmax(axis=1), float(wrong.mean()))
+
+
+def belief_about(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Belief:
+    """Weigh the evidence on a pool that has labels.
+
+    Args:
+        views: More features, with a row for each of the pool's.
+        votes: ``[V, 3]``: row of the pool, annotator and class. A label without any counts as the
+            vote of one more annotator.
+    """
+    return Belief.of(votes_in(pool, votes), [pool.features, *views])
+
+
+def votes_in(pool: "Pool", votes: Any) -> Votes:
+    """The votes on the pool's labelled rows, and a vote for each label that has none."""
+    labeled, labels = as_array(pool.labeled), as_array(pool.labels)
+    given = Votes.of(() if votes is None else votes, pool.num_classes, size=len(pool))
+    table = np.stack([given.examples[given.example], given.annotator, given.label], axis=1)
+    bare = np.stack([labeled, np.full_like(labeled, len(given.annotators)), labels], axis=1)
+    parts = table[np.isin(table[:, 0], labeled)], bare[~np.isin(labeled, given.examples)]
+    return Votes.of(np.concatenate(parts), pool.num_classes)
