@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
-from al_lightning.quality.arrays import Floats, Integers, blocks, softmax_, some
+from al_lightning.quality.arrays import Floats, Integers, blocks, folds, softmax_, some
 from al_lightning.quality.geometry import ANCHORS, Diffusion, Geometry
 from al_lightning.quality.ridge import KernelRidge
 
@@ -62,8 +62,7 @@ class Experts:
             return _discriminant(anchors, centre, scatter, softmax_(_SHARPEN * scores))
 
         left_out.append(np.empty_like(left_out[0]))
-        for start in range(min(_FOLDS, len(rows))):
-            fold = np.arange(start, len(rows), _FOLDS)
+        for fold in folds(len(rows), _FOLDS):
             left_out[-1][fold] = _affine(points[fold], clusters(fold))
         return cls(geometry, diffusion, ridges, clusters(None), rows, np.stack(left_out))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from al_lightning.quality.arrays import Floats, Integers, as_array, softmax_, some
+from al_lightning.quality.arrays import Floats, Integers, as_array, folds, softmax_, some
 from al_lightning.quality.belief import Belief
 from al_lightning.quality.geometry import ANCHORS, principal_axes, read
 from al_lightning.quality.suspects import belief_about
@@ -86,13 +86,13 @@ def logistic(x: Floats, targets: Floats, centre: Floats, precision: float) -> Fl
 def _cross_validate(x: Floats, labels: Integers, zero: Floats, unit: float) -> float:
     """Weaken the penalty for as long as held-out labels grow likelier."""
     targets = np.eye(zero.shape[1], dtype=np.float32)[labels]
-    folds = [np.arange(len(x)) % _FOLDS == fold for fold in range(_FOLDS)]
     best, chosen = np.inf, _TRIED[0]
     for tried in _TRIED:
         loss = 0.0
-        for held in folds:
-            w = logistic(x[~held], targets[~held], zero, tried * unit)
-            rows = held & np.isin(labels, labels[~held])  # no penalty could predict an unseen class
+        for held in folds(len(x), _FOLDS):
+            rest = np.delete(np.arange(len(x)), held)
+            w = logistic(x[rest], targets[rest], zero, tried * unit)
+            rows = held[np.isin(labels[held], labels[rest])]  # nothing predicts an unseen class
             loss -= (targets[rows] * np.log(softmax_(x[rows] @ w))).sum()
         if loss >= best:
             break
