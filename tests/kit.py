@@ -9,9 +9,6 @@ from torch.nn import functional as F
 from torch.utils.data import Dataset, TensorDataset
 
 from al_lightning import ActiveDataModule, MaxiMinSelection
-from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob, Reply
-from al_lightning.tasks import Classification
 
 CLASSES = 3
 
@@ -131,12 +128,3 @@ class Run:
 
 def module(train=None, **options):
     return ActiveDataModule(blobs() if train is None else train, **{"batch_size": 4} | options)
-
-
-def memory_job(classes, answers=()):
-    """A job without a store, that holds `(id, class number)` pairs."""
-    job = LabelingJob(Classification.of(classes), Ids(100))
-    job.open()
-    for id_, value in answers:
-        job.answer([Reply(id_, value, "start", "correction" if id_ in job.values() else "answer")])
-    return job

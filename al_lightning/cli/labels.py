@@ -4,16 +4,19 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from al_lightning._files import write_whole
 from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.folder import query_of
+from al_lightning.labels.files.label_studio import update_config
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import LabelingJob, Reply
-from al_lightning.labels.records import CORRECTION
+from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
+from al_lightning.tasks.classes import Classes
 from al_lightning.tasks.spelling import Names
 
 Rows = tuple[Sequence[str], Sequence[Sequence[object]]]
@@ -86,8 +89,9 @@ def _export(options: argparse.Namespace) -> None:
     with _opened(options, "read") as job:
         table = _suspects if options.suspects else _history if options.history else _labels
         header, rows = table(job)
+    content = table_bytes(header, rows, ids=job.ids)
     if options.output is None:
-        sys.stdout.buffer.write(table_bytes(header, rows))
+        sys.stdout.buffer.write(content)
         return
     # Even `--overwrite` must not let a slip of the hand replace the store itself.
     if options.output.exists() and options.output.samefile(find_store(options.store)):
@@ -97,10 +101,13 @@ def _export(options: argparse.Namespace) -> None:
             f"{options.output} exists, and may hold someone's answers. Name another file, or pass "
             "--overwrite."
         )
-    write_whole(options.output, table_bytes(header, rows))
+    write_whole(options.output, content)
     print(f"Wrote {len(rows)} rows to {options.output}")
     if options.suspects:
-        print("Fill in `label` where `current` is wrong, then use `labels import --correct`.")
+        print(
+            "Fill in `label` with the right class, or with `current` to confirm it. Then use "
+            "`labels import --correct`."
+        )
 
 
 def _labels(job: LabelingJob) -> Rows:
@@ -114,7 +121,7 @@ def _labels(job: LabelingJob) -> Rows:
 def _history(job: LabelingJob) -> Rows:
     spell = job.task.spell
     return ("id", "label", "round", "source", "kind", "annotator", "time"), [
-        (row.id, spell(row.value), row.round, row.source, row.kind, row.annotator, row.time)
+        (row.id, spell(row.value), row.round, row.source, row.kind, row.annotator, row.time[:19])
         for row in job.records.answers
     ]
 
@@ -141,23 +148,26 @@ def _import(options: argparse.Namespace) -> None:
     """Store the answers in files: all of them or, if any is faulty, none."""
     with _opened(options, "write") as job:
         known = set(job.records.standing)
+        skipped = {id_ for id_, value in job.values().items() if value is None}
         reader = AnswerReader(
             job.task,
             [*job.ids, *known],
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         for path in options.files:
-            reader.read(path)
+            query = query_of(path.name)
+            reader.read(path, expected=[q.id for q in job.records.questions if q.query == query])
         with job.changing():
             answers = job.answer(reader.news(job, correct=options.correct))
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
-    corrected = sum(answer.id in known for answer in answers)
+    answers = [answer for answer in answers if answer.kind != WITHDRAWAL]
+    corrected = sum(answer.kind == CORRECTION or answer.id in skipped for answer in answers)
     print(f"Stored {len(answers) - corrected} new answers and {corrected} corrections.")
 
 
 def _correct(options: argparse.Namespace) -> None:
-    """Replace one answer. The earlier one stays in the store's history."""
+    """Replace or confirm one label. The earlier one stays in the store's history."""
     with _opened(options, "write") as job, job.changing():
         values, spell = job.values(), job.task.spell
         id_ = _one_id(
@@ -167,7 +177,8 @@ def _correct(options: argparse.Namespace) -> None:
             "adds new ones",
         )
         before, after = values[id_], job.task.read(options.label)
-        if spell(after) != spell(before):
+        is_confirmed = any(row.kind == CORRECTION for row in job.records.standing[id_])
+        if spell(after) != spell(before) or not (is_confirmed or after is None):
             job.answer([Reply(id_, after, "correction", CORRECTION)])
     print(f"{id_}: {spell(before)} -> {spell(after)}")
 
@@ -200,7 +211,26 @@ def _classes(options: argparse.Namespace) -> None:
     with _opened(options, "write" if change else "read") as job:
         if change:
             job.change_classes(change, *names)
-        print("\n".join(job.task.classes.names))
+            for remark in update_config(find_store(options.store).parent, job.task.classes):
+                warnings.warn(remark, stacklevel=2)
+        classes = job.task.classes
+    print("\n".join(classes.names))
+    # On standard error, so that the list can be saved as a file for `data.classes`.
+    for line in _class_history(classes):
+        print(line, file=sys.stderr)
+
+
+def _class_history(classes: Classes) -> Iterator[str]:
+    """The changes since the first list."""
+    names: dict[int, str] = {}
+    has_changed = False
+    for action, identity, name, into, time in classes.changes:
+        has_changed = has_changed or action != "add" or time != classes.changes[0].time
+        before, names[identity] = names.get(identity, name), name
+        if has_changed:
+            heir = f" into {names[into]!r}" if into is not None else ""
+            new = f" to {name!r}" if action == "rename" else ""
+            yield f"{time[:19]} UTC  {action} {before!r}{new}{heir}"
 
 
 def _one_id(ids: Names, cell: str, fault: str) -> str:

@@ -12,6 +12,7 @@ from al_lightning.features.batches import TargetKey, field_at, inputs
 from al_lightning.features.images import open_image
 
 THUMBNAIL = (96, 96)
+_LONGEST_ROW = 32
 _SMALLEST_SIDE = 8  # a smaller matrix is more likely a table of features
 
 
@@ -26,7 +27,10 @@ def display(dataset: Any, key: TargetKey, index: int) -> Display:
     fields = [field_at(example, ("text",)), *inputs(example, key)]
     image = next(filter(None, map(_as_image, fields)), None)
     text = next((field for field in fields if isinstance(field, str)), None)
-    return Display(None if image else text, _file(dataset, index), image)
+    file = _file(dataset, index)
+    if text is None and file is None and image is None:
+        text = _as_row(fields)
+    return Display(None if image else text, file, image)
 
 
 def thumbnail(file: str | None, image: Image.Image | None) -> Image.Image | None:
@@ -50,6 +54,17 @@ def _file(dataset: Any, index: int) -> str | None:
     files = getattr(dataset, "imgs", None)  # torchvision's ImageFolder lists (path, target) here
     entry = files[index] if isinstance(files, list) else None
     return entry[0] if isinstance(entry, tuple) and isinstance(entry[0], str) else None
+
+
+def _as_row(fields: list[Any]) -> str | None:
+    """A short vector of measurements. Whole numbers are more likely tokens, which tell nothing."""
+    rows = [field for field in fields if isinstance(field, Tensor | np.ndarray)]
+    if len(rows) != 1 or rows[0].ndim != 1 or not 0 < len(rows[0]) <= _LONGEST_ROW:
+        return None
+    numbers = rows[0].tolist()
+    if not all(isinstance(number, float) for number in numbers):
+        return None
+    return "[" + ", ".join(f"{number:.6g}" for number in numbers) + "]"
 
 
 def _as_image(value: Any) -> Image.Image | None:

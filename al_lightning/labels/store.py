@@ -3,11 +3,11 @@
 import json
 import os
 import sqlite3
-import time
 import uuid
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -117,7 +117,7 @@ class LabelStore:
         return news
 
     def add(self, **tables: list[Any]) -> None:
-        now = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime())
+        now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
         with self.transaction():
             for table, rows in tables.items():
                 kind = ROW_TYPES[table]

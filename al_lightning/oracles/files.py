@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,14 +13,19 @@ from typing_extensions import override
 from al_lightning._files import write_whole
 from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.tables import WORKBOOK_SUFFIXES, table_bytes
+from al_lightning.labels.files.class_history import note_query
+from al_lightning.labels.files.folder import (
+    TASKS_SUFFIX,
+    is_query_file,
+    query_name,
+    query_of,
+    survey,
+)
+from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import Shown
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Oracle, Question
-
-_QUERY_FILE = re.compile(r"round-(\d+)\.csv", re.IGNORECASE)
-_TASKS_SUFFIX = ".tasks.json"
 
 
 class FileOracle(Oracle):
@@ -56,9 +60,12 @@ class FileOracle(Oracle):
     @override
     def open(self, job: LabelingJob) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
-        self._job, asked = job, defaultdict(list)
-        matches = (_QUERY_FILE.fullmatch(path.name) for path in self.folder.glob("*"))
-        job.first_free_query = max((int(match[1]) + 1 for match in matches if match), default=0)
+        self._job = job
+        asked: dict[int | None, list[str]] = defaultdict(list)
+        stores = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
+        paths, remarks = survey(self.folder, stores=stores)
+        numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
+        job.first_free_query = max(numbers, default=-1) + 1
         for question in job.records.questions:
             asked[question.query].append(question.id)
         reader = AnswerReader(
@@ -67,17 +74,17 @@ class FileOracle(Oracle):
             unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
             "use `al-lightning labels import`",
         )
-        for path in self._answer_files():
-            match = _QUERY_FILE.fullmatch(path.name)
-            reader.read(path, expected=asked[int(match[1])] if match else ())
+        for path in paths:
+            reader.read(path, expected=asked[query_of(path.name)], may_stray=True)
         with job.changing():
             job.answer(reader.news(job))
+        remarks += label_studio.update_config(self.folder, job.task.classes)
         if reader.flat_export and job.pending():
             reader.remarks.append(
                 f"{reader.flat_export}: Label Studio leaves skipped tasks out of JSON-MIN and CSV "
                 "exports, so they count as unanswered. If any were skipped, export as JSON."
             )
-        for remark in reader.remarks:
+        for remark in (*remarks, *reader.remarks):
             warnings.warn(remark, stacklevel=2)
 
     @override
@@ -107,23 +114,8 @@ class FileOracle(Oracle):
     def _by_file(self, questions: Sequence[Question]) -> dict[Path, list[Question]]:
         queries = defaultdict(list)
         for question in questions:
-            queries[self.folder / f"round-{question.query:03d}.csv"].append(question)
+            queries[self.folder / query_name(question.query)].append(question)
         return queries
-
-    def _answer_files(self) -> list[Path]:
-        """Oldest first. Hidden files and a spreadsheet's lock files are no answers."""
-        saved = {
-            path: path.stat().st_mtime_ns
-            for path in self.folder.glob("[!.~]*")
-            if path.is_file() and not path.name.endswith(_TASKS_SUFFIX)
-        }
-
-        def holds_answers(path: Path) -> bool:
-            if path.suffix.lower() in WORKBOOK_SUFFIXES:  # a fault, until it is saved as CSV too
-                return saved.get(path.with_suffix(".csv"), -1) <= saved[path]
-            return path.suffix.lower() in (".csv", ".tsv", ".json")
-
-        return sorted(filter(holds_answers, saved), key=lambda path: (saved[path], path))
 
     def _write(self, path: Path, query: list[Question]) -> None:
         classes = self._job.task.classes.names
@@ -136,7 +128,14 @@ class FileOracle(Oracle):
             contents = [str(item.file) for item in shown]
             served = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
         else:
-            served = contents = [item.text or "" for item in shown]
+            served = contents = [item.text or item.file or "" for item in shown]
+        if not any(contents):
+            warnings.warn(
+                f"{path} shows nothing of its examples but their ids, since they hold no text or "
+                "picture. Pass `texts` or `files` to the FileOracle and, if nothing has been "
+                f"answered yet, delete this file and its {TASKS_SUFFIX} to get new ones.",
+                stacklevel=2,
+            )
         tasks = [
             label_studio.task(
                 question.id,
@@ -144,7 +143,6 @@ class FileOracle(Oracle):
                 content,
                 question.guess,
                 question.confidence,
-                question.query,
             )
             for question, content in zip(query, served, strict=True)
         ]
@@ -153,10 +151,12 @@ class FileOracle(Oracle):
             for question, content in zip(query, contents, strict=True)
         ]
         header = ("id", "label", "file" if images else "text", "guess")
+        note_query(self._job, query[0].query)
+        config = self.folder / label_studio.CONFIG_NAME
         for target, data in (  # the CSV file comes last: once it exists, the query is complete
-            (self.folder / "label-studio.xml", label_studio.config(classes, images=images)),
-            (path.with_suffix(_TASKS_SUFFIX), json.dumps(tasks, indent=1).encode()),
-            (path, table_bytes(header, rows)),
+            (config, label_studio.config(classes, images=images)),
+            (path.with_suffix(TASKS_SUFFIX), json.dumps(tasks, indent=1).encode()),
+            (path, table_bytes(header, rows, ids=self._job.ids)),
         ):
             if not target.exists():
                 write_whole(target, data)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
@@ -11,6 +12,19 @@ from typing import Any
 SKIP_WORDS = ("skip", "(skip)")  # the second serves where a class is itself named "skip"
 _NUMBER = re.compile(r"[+-]?\d+([.,]0*|\.\d+)?(e[+-]?\d{1,3})?")
 _FORMULA = re.compile(r"\s*[=+\-@]|['\t\r]")
+_MONTH = (
+    "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?"
+)
+_CONVERTED = re.compile(
+    rf"""\d{{12,}} | [\d.,]+e[+-]?\d+ | \d*[.,][\d.,]*\d  # long, scientific or with decimals
+    | [$€£(]\ ?[\d.,]+\)? | [\d.,]+\ ?[%$€£] | \d+\ \d+/\d+  # amounts and fractions
+    | \d{{1,4}}([-/.]\d{{1,4}}){{1,2}}([ t][\d:.]+)? | \d+(:[\d.]+)+(\ ?[ap]m?)? | \d\d?\ ?[ap]m
+    | \d\d?[-/. ]*{_MONTH}[-/. ]*\d{{0,4}} | {_MONTH}[-/. ]*\d{{1,4}}(,\ ?\d{{4}})?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d{1,3}|[1-9]\d{14}0+([.,]0+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([., ]\d{3})+")
+_DIGITS_KEPT = 15
 
 
 def as_texts(values: Iterable[Any]) -> list[str]:
@@ -27,6 +41,20 @@ def as_cell(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
+def as_id_cell(id_: str) -> str:
+    """Likewise, and before an id that a spreadsheet would round or turn into a date.
+
+    >>> [as_id_cell(id_) for id_ in ("570306133677760513", "1E5", "3-4", "42")]
+    ["'570306133677760513", "'1E5", "'3-4", '42']
+    """
+    return f"'{id_}" if _CONVERTED.fullmatch(id_.strip()) else as_cell(id_)
+
+
+def looks_rounded(cell: str) -> bool:
+    """Whether a spreadsheet may have made ``cell`` of a longer number."""
+    return bool(_ROUNDED.fullmatch(cell.strip()))
+
+
 def loose(text: str) -> str | Decimal:
     """What is left of ``text`` whatever a spreadsheet does to case, spaces and number format.
 
@@ -41,19 +69,44 @@ class Names:
     """A set of ids or class names, to look cells up in."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._exact = {name: name for name in names}
-        self._exact |= {as_cell(name): name for name in self._exact}
+        self._names = dict.fromkeys(names)
 
     def matches(self, cell: str) -> list[str]:
         """The name that ``cell`` spells exactly, or else all that it spells loosely."""
-        return [self._exact[cell]] if cell in self._exact else self.alike(cell)
+        bare = cell[1:] if cell.startswith("'") else None
+        if bare in self._names and (as_id_cell(str(bare)) == cell or cell not in self._names):
+            return [str(bare)]
+        return [cell] if cell in self._names else self.alike(cell)
 
     def alike(self, cell: str) -> list[str]:
         return self._loose.get(loose(cell), [])
 
+    def origins(self, cell: str) -> list[str] | None:
+        """The names that a spreadsheet may have shown as ``cell``, if its number is in doubt.
+
+        >>> Names(["123456789012", "123457000000", "9"]).origins("1.23457E+11")
+        ['123456789012', '123457000000']
+        >>> Names(["1", "1000"]).origins("1,000")
+        ['1', '1000']
+        """
+        if _GROUPED.fullmatch(cell) and cell not in self._names:
+            return self.alike(cell) + self.alike(re.sub(r"\D", "", cell))
+        if not looks_rounded(cell) or not isinstance(number := loose(cell), Decimal):
+            return None
+        last_digit = max(int(number.as_tuple().exponent), number.adjusted() + 1 - _DIGITS_KEPT)
+        unit, numbers = Decimal(10) ** last_digit, self._numbers
+        # Digits are cut off when a number is read, and rounded when it is shown.
+        low, high = bisect_left(numbers, number - unit / 2), bisect_right(numbers, number + unit)
+        near = [value for value in numbers[low:high][:9] if value != number + unit]
+        return [name for value in near for name in self._loose[value]] or self.alike(cell)
+
     @cached_property
     def _loose(self) -> dict[str | Decimal, list[str]]:
         groups = defaultdict(list)
-        for name in dict.fromkeys(self._exact.values()):
+        for name in self._names:
             groups[loose(name)].append(name)
-        return groups
+        return dict(groups)
+
+    @cached_property
+    def _numbers(self) -> list[Decimal]:
+        return sorted(key for key in self._loose if isinstance(key, Decimal))

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from al_lightning.labels.files.answers import MAX_BYTES, AnswerReader
-from al_lightning.labels.files.tables import FileFaults, table_bytes
+from al_lightning.labels.files.tables import FileFaults, parse_table, table_bytes
 from tests import spreadsheets
-from tests.kit import memory_job
+from tests.labels.answer_folder import memory_job
 
 CLASSES, IDS = ["cat", "dog", "émeu"], ["007", "012", "a/b.png", "x", "y"]
 ROWS = [
@@ -51,6 +51,9 @@ def test_numbers_that_a_spreadsheet_has_reformatted():
         ("id,label\nx,dog,cat\n", "row 2: more cells"),
         ('id,label,text\nx,dog,"half a sen', "row 2: a quote.*half saved"),
         ("id,label,text\nx,dog,a\ny,ca", "row 3: the file ends in the middle"),
+        ('id,label,text\nx,dog,"one\ntwo\n', "row 2: a quote.*half saved"),
+        ("id,label\nx,émeu\n".encode("cp1252"), "row 2: .* Save the file as CSV UTF-8"),
+        ("id,label\né,dog\n".encode("cp1252"), "row 2: .* Save the file as CSV UTF-8"),
         ("id,label\nx,dog\n\0\0\0", "half saved"),
         ("", "empty, perhaps half saved"),
         ("id,label\nx,dog\n".encode("utf-16"), "Save it again as CSV UTF-8"),
@@ -133,3 +136,150 @@ def test_any_ids_and_classes_stay_text_and_come_back(seed):
     assert answers(content, classes=names, ids=names) == labels
     cells = [cell for row in spreadsheets.read("answers.csv") for cell in row.values()]
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
+
+
+def test_text_that_is_not_read_need_not_be_utf_8():
+    assert answers("id,label,text\nx,dog,café\n".encode("cp1252")) == {"x": 1}
+
+
+def test_a_file_that_excel_has_locked(monkeypatch):
+    def locked(path):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(Path, "read_bytes", locked)
+    with pytest.raises(FileFaults, match=r"answers\.csv can't be read.*open in Excel"):
+        answers("id,label\nx,dog\n")
+
+
+def cells(text):
+    table = parse_table(Path("table.csv"), text, keys=["text"], used=[])
+    assert table.faults == []
+    return [list(row.values()) for row in table.rows.values()]
+
+
+@pytest.mark.filterwarnings("ignore:.*look like rows")
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("columns", ["id text", "id text label", "id label text", "text label"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Great" product', "fine"],
+        ['"Never closed', "fine", 'a screen of 12"', "last"],
+        ['"Never closed', 'a screen of 12"'],
+        ['"Never closed', 'a 12" screen', '"Great" product'],
+        ["fine", '"Never closed', "fine too"],
+        ["fine", '"Never closed'],
+        ['"a" or "b"', 'say ""twice""'],
+    ],
+)
+def test_quotes_that_people_type_stay_as_typed(separator, columns, texts):
+    rows = [
+        [{"id": str(at), "text": text, "label": "cat"}[name] for name in columns.split()]
+        for at, text in enumerate(texts)
+    ]
+    assert cells("".join(separator.join(row) + "\n" for row in [columns.split(), *rows])) == rows
+
+
+def test_rows_without_their_empty_last_cell_are_not_merged():
+    text = 'id\ttext\tlabel\n1\t"Open\tcat\n2\tfine\n3\t12"\n'
+    assert cells(text) == [["1", '"Open', "cat"], ["2", "fine", ""], ["3", '12"', ""]]
+
+
+def test_spaces_around_a_quoted_cell():
+    assert answers('id, label\nx, "dog"\n "y" , "cat" \n') == {"x": 1, "y": 0}
+    assert cells('id,text\n1, "a, b"\n2,"Yes, please" she said\n') == [
+        ["1", "a, b"],
+        ["2", '"Yes, please" she said'],
+    ]
+
+
+@pytest.mark.parametrize("text", ['id,text\n1,"Open\n2,said hi"\n', 'text\n"Open\nfine\n12"\n'])
+def test_lines_that_may_be_rows_or_one_cell_are_pointed_out(text):
+    with pytest.warns(UserWarning, match=r"rows \[2\]: several lines .* are read as one cell"):
+        assert len(cells(text)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("order", [(0, 1), (0, 1, 2), (0, 2, 1), (1, 2)])
+def test_cells_of_several_lines_as_spreadsheets_save_them(separator, order):
+    texts = [
+        "Dear Sir,\nit broke, again.\n\nThanks, Bo",
+        "call me\non 555 0100",
+        'a 12"\nscreen',
+        "def f():\n\treturn 1",
+        "one\r\ntwo\n",
+        '"',
+    ]
+    rows = [["id", "text", "label"], *([str(at), text, "cat"] for at, text in enumerate(texts))]
+    rows = [[row[at] for at in order] for row in rows]
+    if (separator, order) == ("\t", (1, 2)):
+        del rows[4]  # with no id in front, nothing tells its lines from rows
+    assert cells(spreadsheets.text(rows, delimiter=separator, lineterminator="\r\n")) == rows[1:]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_we_write_is_read_back(seed):
+    rng = random.Random(seed)
+    parts = ['"', ",", "\n", "\r\n", "\t", ";", " ", "12", "a", "\n7,b"]
+    rows = [[str(at), "a" + "".join(rng.choices(parts, k=rng.randint(0, 6)))] for at in range(50)]
+    assert cells(table_bytes(["id", "text"], rows).decode()) == rows
+
+
+@pytest.mark.parametrize("header", ["id,label,text,guess;", "id,label,text,guess;label"])
+def test_a_query_that_was_opened_as_one_column(header):
+    lines = [
+        header,
+        "007,,plain,cat;dog",
+        '"012,,""one, two"",";émeu',
+        '"a/b.png,"""",""one";"two"",""""";skip',
+        "x,,not answered,;",
+        "y,cat,typed into the line,;",
+    ]
+    assert answers("\r\n".join(lines)) == {"007": 1, "012": 2, "a/b.png": None, "y": 0}
+    with pytest.raises(FileFaults, match="row 2: the file was opened as one column"):
+        answers(f'{header}\n"x,,""first line";dog\n"second line"",";\n')
+
+
+def test_a_row_that_was_edited_as_one_cell():
+    assert answers('id,label,text,guess\n"x,dog,""one, two"","\ny,cat,a,\n') == {"x": 1, "y": 0}
+
+
+@pytest.mark.parametrize(
+    "id_",
+    ["570306133677760513", "123456789012", "1E5", "1.10", "3-4", "2020-01-02", "SEPT2", "12:30"],
+)
+def test_an_id_that_a_spreadsheet_would_change_is_written_as_text(id_):
+    content = table_bytes(["id", "label"], [(id_, "dog"), ("42", "cat")])
+    assert content.decode().split() == ["id,label", f"'{id_},dog", "42,cat"]
+    ids = [id_, "42", "100000", "1.1"]
+    assert answers(content, ids=ids) == answers(content.replace(b"'", b""), ids=ids)
+    assert answers(content, ids=ids) == {id_: 1, "42": 0}
+
+
+def test_leading_zeros_are_guarded_where_they_tell_two_ids_apart():
+    ids = ["7", "007", "008"]
+    content = table_bytes(["id", "label"], [("007", "dog"), ("008", "cat")], ids=ids)
+    assert content.decode().split() == ["id,label", "'007,dog", "008,cat"]
+    assert answers(content, ids=ids) == {"007": 1, "008": 0}
+
+
+@pytest.mark.parametrize(
+    ("cell", "ids"),
+    [
+        ("5.7E+17", ["570000000000000000", "570306133677760513"]),
+        ("5,70306E+17", ["570306000000000000", "570306133677760513"]),
+        ("5.70306E+17", ["570306133677760513"]),
+        ("570306133677760000", ["570306133677760000", "570306133677760513"]),
+        ("1.00E+05", ["1E5", "100000"]),
+        ("1,000", ["1", "1000"]),
+    ],
+)
+def test_an_id_that_a_spreadsheet_has_changed_is_not_taken_for_another(cell, ids):
+    with pytest.raises(FileFaults, match=r"row 2: .*with an apostrophe in front"):
+        answers(f"id;label\n{cell};dog\n", ids=ids)
+
+
+def test_long_ids_that_kept_their_digits_are_read_as_they_are():
+    ids = ["570306133677760000", "570306133677760513"]
+    assert answers(f"id,label\n{ids[0]},cat\n{ids[1]},dog\n", ids=ids) == {ids[0]: 0, ids[1]: 1}

@@ -112,7 +112,8 @@ def test_a_label_studio_export_is_read_among_stray_files(first):
     Path("labels/project-1-at-noon.json").write_text(json.dumps(export))
     for stray in (".DS_Store", ".~lock.round-000.csv#", "~$round-000.xlsx", "notes.txt"):
         Path("labels", stray).write_bytes(b"\0\1")
-    assert script().data.labels == {index: index % 3 for index in ids(0)}
+    with pytest.warns(UserWarning, match=r"No answer is read from labels/notes\.txt"):
+        assert script().data.labels == {index: index % 3 for index in ids(0)}
 
 
 def test_an_incomplete_flat_export_says_that_it_can_hold_no_skips(first):
@@ -139,3 +140,19 @@ def test_tensors_are_saved_as_pictures_to_label():
     assert [Image.open(file).size for file in files] == [(8, 8)] * 6
     task = json.loads(Path("labels/round-000.tasks.json").read_text())[0]
     assert task["data"]["image"] == f"/data/local-files/?d={files[0]}"
+
+
+def test_a_short_row_of_numbers_is_shown_and_a_long_one_asks_for_texts():
+    class Narrowing(Net):
+        def forward(self, x):
+            return super().forward(x[:, :5])
+
+    def query(width):
+        data = {"train": [torch.full([width], 0.25)] * 20, "oracle": FileOracle(f"{width}")}
+        with pytest.raises(AwaitingLabels):
+            Run(model=Narrowing(), data=data).fit()
+        return {row["text"] for row in read(f"{width}/round-000.csv")}
+
+    assert query(5) == {"[0.25, 0.25, 0.25, 0.25, 0.25]"}
+    with pytest.warns(UserWarning, match=r"round-000\.csv shows nothing.*Pass `texts`"):
+        assert query(50) == {""}

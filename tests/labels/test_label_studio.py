@@ -10,7 +10,7 @@ from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.tables import FileFaults
 from tests import spreadsheets
-from tests.kit import memory_job
+from tests.labels.answer_folder import annotation, memory_job, tasks
 
 CLASSES = ["cat", "dog"]
 # Each task's annotations. None is a cancelled one.
@@ -25,7 +25,7 @@ VOTES = {
 
 
 def full():
-    def annotation(task, number, label):
+    def submitted(task, number, label):
         result = {"from_name": "label", "type": "choices", "value": {"choices": [label]}}
         return {
             "id": 10 * task + number,
@@ -37,7 +37,7 @@ def full():
         {
             "id": task,
             "data": {"al_id": id_, "text": "..."},
-            "annotations": [annotation(task, *pair) for pair in enumerate(labels)],
+            "annotations": [submitted(task, *pair) for pair in enumerate(labels)],
         }
         for task, (id_, labels) in enumerate(VOTES.items(), start=1)
     ]
@@ -82,14 +82,20 @@ def test_majorities_count_cancellations_skip_and_ties_are_reported(names):
 def test_an_annotation_submitted_with_no_choice_is_no_skip():
     full = [{"data": {"al_id": "one"}, "annotations": [{"id": 1, "result": []}]}]
     files = {"full.json": json.dumps(full), "min.json": '[{"al_id": "one", "annotation_id": 1}]'}
-    assert read(files) == ({}, [])
+    labels, remarks = read(files)
+    assert labels == {}
+    assert [remark.endswith("no annotation has a class chosen.") for remark in remarks] == [
+        True
+    ] * 2
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (EXPORTS["full.json"][:200], "line 1: not valid JSON.*half saved"),
-        ('[{"data": {"text": "x"}}, 3]', "record 1: not a Label Studio task(.|\n)*record 2"),
+        ('[{"data": {"text": "x"}}]', "not a Label Studio export with the field 'al_id'"),
+        ('[{"al_id": "one"}, {"data": {}}, 3]', "record 2: not a Label Studio task(.|\n)*record 3"),
+        ('[{"al_id": "one", "annotator": 1, "a": "cat", "b": "dog"}]', "Name the tag that counts"),
         ('[{"al_id": "one", "label": {"choices": ["cat", "dog"]}}]', "several classes"),
         ('[{"al_id": "one", "label": "cta"}]', "record 1: unknown class 'cta'"),
     ],
@@ -106,3 +112,49 @@ def test_class_names_stay_text_in_the_config():
     choices = list(view.iter("Choice"))
     assert [choice.get("alias", choice.get("value")) for choice in choices] == classes
     assert not any("$" in choice.get("value") for choice in choices)
+
+
+def test_the_tag_that_holds_classes_is_read_whatever_its_name():
+    own = annotation(1, "dog", tag="animal")
+    own["result"] += annotation(1, "blurred", tag="label")["result"]
+    own["result"].append({"from_name": "note", "type": "textarea", "value": {"text": ["cat"]}})
+    record = {"al_id": "one", "annotation_id": 1, "animal": "dog", "stars": 1, "text": "cat"}
+    exports = {
+        "full.json": tasks({"one": [own]}),
+        "min.json": json.dumps([record]),
+        "flat.csv": spreadsheets.text([record.keys(), record.values()]),
+    }
+    assert [read({name: text}) for name, text in exports.items()] == [({"one": 1}, [])] * 3
+
+
+def test_tags_that_hold_no_class_are_named():
+    labels, (remark,) = read({"a.json": tasks({"one": [annotation(1, "1", tag="stars")]})})
+    assert (labels, "none of its tags ['stars']" in remark) == ({}, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "counts"),
+    [
+        ({"last_action": "rejected"}, False),
+        ({"reviews": [{"id": 2, "accepted": False}, {"id": 1, "accepted": True}]}, False),
+        ({"reviews": [{"id": 1, "accepted": False}, {"id": 2, "accepted": True}]}, True),
+        ({"last_action": "updated", "reviews": [{"id": 1, "accepted": False}]}, True),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rejected_annotation_gives_no_label_even_beside_a_flat_export(fields, counts, order):
+    files = [
+        ("full.json", tasks({"one": [annotation(1, "dog", **fields)]})),
+        ("min.json", '[{"al_id": "one", "annotation_id": 1, "annotator": 1, "label": "dog"}]'),
+    ]
+    labels, remarks = read(dict(files[::order]))
+    assert labels == ({"one": 1} if counts else {})
+    assert ["rejected in review" in remark for remark in remarks] == [True] * (not counts)
+
+
+def test_a_draft_is_no_answer_and_is_named():
+    export = json.loads(tasks({"one": [annotation(1, "dog")], "untouched": []}))
+    for task in export:
+        task["drafts"] = [annotation(2, "cat")]
+    labels, (remark,) = read({"full.json": json.dumps(export)})
+    assert (labels, "['untouched'] have only a draft" in remark) == ({"one": 1}, True)

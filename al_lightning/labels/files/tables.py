@@ -2,15 +2,21 @@
 
 import csv
 import io
+import re
+import warnings
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from al_lightning.tasks.spelling import as_cell
+from al_lightning.labels.files.quoting import LINE, BrokenQuote, Splitter
+from al_lightning.tasks.spelling import Names, as_cell, as_id_cell
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SEPARATORS = ",;\t|"
+_SPLITTING = re.compile(r"[;\t\r\n]")
 _HEADER_WITHIN = 50  # lines
 
 
@@ -28,6 +34,10 @@ class FileFaults(ValueError):
         return "\n".join(self.faults[: self.SHOWN] + [f"... and {hidden} more."] * (hidden > 0))
 
 
+class ForeignFile(FileFaults):
+    """A file that is not of the kind that was expected, rather than a faulty one of that kind."""
+
+
 class Table(NamedTuple):
     """Column names in lower case, and each row's cells under its row number in a spreadsheet."""
 
@@ -36,14 +46,31 @@ class Table(NamedTuple):
     faults: list[str]
 
 
-def table_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """A CSV file's content. Text stays text, and numbers stay numbers."""
+def table_bytes(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, ids: Iterable[str] = ()
+) -> bytes:
+    """A CSV file's content. Text and the column "id" stay text, and numbers stay numbers.
+
+    An id may lose its leading zeros in a spreadsheet, unless that makes it another of ``ids``.
+    """
+    known = cache(lambda: Names(ids))
+
+    def id_cell(id_: str) -> str:
+        has_zeros = id_.isdecimal() and id_.startswith("0") and id_ != "0"
+        return f"'{id_}" if has_zeros and len(known().alike(id_)) > 1 else as_id_cell(id_)
+
     content = io.StringIO()
+    plain, quoted = csv.writer(content), csv.writer(content, quoting=csv.QUOTE_ALL)
+    spellings = [id_cell if name == "id" else as_cell for name in header]
     for row in (header, *rows):
-        cells = [as_cell(cell) if isinstance(cell, str) else cell for cell in row]
-        # A spreadsheet that splits at semicolons or tabs must not find a formula after one.
-        split = any(isinstance(cell, str) and (";" in cell or "\t" in cell) for cell in cells)
-        csv.writer(content, quoting=csv.QUOTE_ALL if split else csv.QUOTE_MINIMAL).writerow(cells)
+        cells = [
+            spell(cell) if isinstance(cell, str) else cell
+            for spell, cell in zip(spellings, row, strict=True)
+        ]
+        # A spreadsheet that splits at semicolons or tabs must not find a formula after one, and
+        # the lines of a text must not pass for rows.
+        split = any(isinstance(cell, str) and _SPLITTING.search(cell) for cell in cells)
+        (quoted if split else plain).writerow(cells)
     text = content.getvalue()
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark
 
@@ -53,7 +80,11 @@ def read_text(path: Path, *, limit: int, errors: str = "strict") -> str:
     if (size := path.stat().st_size) > limit:
         problem = f"{size / 1e6:.0f} MB is over the limit of {limit / 1e6:.0f} MB. Split the file"
         raise FileFaults([f"{path}: {problem}."])
-    content = path.read_bytes()
+    try:
+        content = path.read_bytes()
+    except PermissionError as error:
+        cure = "If it is open in Excel or another program, close it there. Otherwise check its"
+        raise FileFaults([f"{path} can't be read. {cure} permissions."]) from error
     if path.suffix.lower() in WORKBOOK_SUFFIXES or content.startswith(_WORKBOOK_MAGIC):
         raise FileFaults([f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8."])
     try:
@@ -64,7 +95,7 @@ def read_text(path: Path, *, limit: int, errors: str = "strict") -> str:
     if "\0" in text:
         raise FileFaults([f"{path}: not UTF-8 text, or half saved. Save it again as CSV UTF-8."])
     if not text.strip():
-        raise FileFaults([f"{path}: the file is empty, perhaps half saved. Save it again."])
+        raise ForeignFile([f"{path}: the file is empty, perhaps half saved. Save it again."])
     return text
 
 
@@ -73,16 +104,16 @@ def parse_table(path: Path, text: str, *, keys: Collection[str], used: Collectio
 
     The other columns that the caller reads are ``used``: none of them may appear twice.
     """
-    lines = io.StringIO(text, newline="").readlines()
+    lines = [line[0] for line in islice(LINE.finditer(text), _HEADER_WITHIN)]
     start, separator, columns = _find_header(path, lines, keys, used)
     if repeated := [name for name in (*keys, *used) if columns.count(name) > 1]:
         problem = f"two columns are named {repeated[0]!r}. Rename one"
         raise FileFaults([f"{path}, row {start + 1}: {problem}."])
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     table = Table(columns, {}, [])
     number, cells = start + 1, columns
+    splitter = Splitter(text, separator, len(columns), is_tsv=path.suffix.lower() == ".tsv")
     try:
-        for cells in csv.reader(lines[start + 1 :], delimiter=separator, strict=True):
+        for cells in splitter.rows(sum(map(len, lines[: start + 1]))):
             number += 1
             if any(map(str.strip, cells[len(columns) :])):
                 table.faults.append(
@@ -91,10 +122,10 @@ def parse_table(path: Path, text: str, *, keys: Collection[str], used: Collectio
                 )
             elif any(map(str.strip, cells)) and not _repeats(cells, columns):
                 table.rows[number] = dict(zip(columns, cells + [""] * len(columns), strict=False))
-    except csv.Error as error:
+    except BrokenQuote:
         table.faults.append(
-            f"{path}, row {number + 1}: a quote is out of place or never closed ({error}). "
-            "The file may be half saved; save it again."
+            f"{path}, row {number + 1}: a quote is never closed, so the file may be half saved. "
+            "Save it again, or close the quote."
         )
     else:
         if number in table.rows and len(cells) < len(columns) and text[-1] not in "\r\n":
@@ -103,6 +134,9 @@ def parse_table(path: Path, text: str, *, keys: Collection[str], used: Collectio
                 f"{path}, row {number}: the file ends in the middle of this row, so it may be half "
                 "saved. Save it again, or end the row with a line break."
             )
+    for doubt, rows in splitter.doubts.items():
+        numbers = [start + 1 + row for row in rows]
+        warnings.warn(f"{path}, rows {numbers!s:.100}: {doubt}.", stacklevel=2)
     return table
 
 
@@ -119,13 +153,13 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     candidates = [
         (start, separator, columns)
-        for start, line in enumerate(lines[:_HEADER_WITHIN])
+        for start, line in enumerate(lines)
         for separator in _SEPARATORS
         if set(keys)
         & set(columns := _names(next(csv.reader([line[:10_000]], delimiter=separator))))
     ]
     if not candidates:
-        raise FileFaults(
+        raise ForeignFile(
             [
                 f"{path}, row 1: the column {next(iter(keys))!r} is missing; the file starts with "
                 f"{lines[0].strip()!r:.80}. Add a header row that names it."

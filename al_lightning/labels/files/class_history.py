@@ -1,0 +1,91 @@
+"""Reading a label that may have been typed before the classes were changed.
+
+A merge shifts the class numbers, and a retired name may be given to another class.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import pairwise
+
+from al_lightning.labels.files.label_studio import seconds
+from al_lightning.labels.files.votes import Source, as_now
+from al_lightning.labels.job import LabelingJob
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import Value
+from al_lightning.tasks.classes import Classes
+
+_FACT = "query_classes"  # for each query file, how many class changes preceded it
+
+
+def note_query(job: LabelingJob, query: int) -> None:
+    """Record which classes there are when a query's file is written."""
+    if job.store is not None:
+        with job.changing():
+            noted = {str(query): len(job.task.classes.changes)} | query_classes(job)
+            job.store.note(**{_FACT: noted})
+
+
+def query_classes(job: LabelingJob) -> dict[str, int]:
+    return job.store.facts().get(_FACT, {}) if job.store else {}
+
+
+class ClassHistory:
+    """The class lists that a job has had, each known by the number of changes that led to it."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._changes = task, task.classes.changes
+        self._lists: dict[int, Task] = {}
+        for count, (last, change) in enumerate(pairwise(self._changes), start=1):
+            if change.action == "drop":  # only while nothing has been asked
+                self._lists.clear()
+            elif last.action != "drop" and (
+                change.action == "merge" or (last.action, last.time) != (change.action, change.time)
+            ):
+                self._lists[count] = task.with_classes(Classes(self._changes[:count]))
+        self._lists[len(self._changes)] = task
+        self._readings: dict[str, dict[int, Value]] = {}
+
+    def readings(self, cell: str) -> dict[int, Value]:
+        """What ``cell`` has meant under each list that knew it. Raises ValueError if none did."""
+        if cell not in self._readings:
+            self._readings[cell] = {}
+            for count, task in self._lists.items():
+                with suppress(ValueError):
+                    self._readings[cell][count] = as_now(self._task, task.read(cell))
+        return self._readings[cell] or {0: self._task.read(cell)}
+
+    def meant(
+        self, cell: str, source: Source, since: int | None, stored: Collection[Value]
+    ) -> Value:
+        """What ``cell`` meant to whoever typed it. Raises ValueError if that can't be told.
+
+        Args:
+            since: The list under which the file's query was written, if it is a query.
+            stored: What has been stored from this file for the example.
+        """
+        readings = self.readings(cell)
+        if len(self._lists) == 1:
+            return next(iter(readings.values()))
+        for value in reversed(readings.values()):
+            if value in stored:
+                return value
+        counts = [count for count in self._lists if count >= (since or 0)]
+        last = next(
+            count
+            for count in counts
+            if count == len(self._changes) or source.saved < seconds(self._changes[count].time)
+        )
+        first = last if since is None else since
+        # A name may have been typed before it was added, and so was refused at first.
+        values = [value for count, value in readings.items() if first <= count <= last]
+        values = values or [value for count, value in readings.items() if count > last][-1:]
+        if not values:
+            return self._task.read(cell)
+        if any(value != values[0] for value in values):
+            old, new = (self._task.spell(value) for value in (values[0], values[-1]))
+            raise ValueError(
+                f"{cell!r} meant {old!r} when this query was written, and has meant {new!r} since "
+                "the classes were changed. Type the class's name or, if this is one, move the row "
+                "to a file of another name, where today's classes hold"
+            )
+        return values[0]

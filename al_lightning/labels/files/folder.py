@@ -1,0 +1,79 @@
+"""The answers folder: what its files are called, and which of them are read."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from al_lightning.labels.files.label_studio import CONFIG_NAME
+from al_lightning.labels.files.tables import WORKBOOK_SUFFIXES
+
+TASKS_SUFFIX = ".tasks.json"
+ANSWER_SUFFIXES = (".csv", ".tsv", ".json")
+_OTHER_TEXT = (".txt", ".tab", "")  # a target storage's files have no suffix
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp")
+_LITTER = re.compile(r"\..*|~\$.*|~.*\.tmp|thumbs\.db|desktop\.ini|__macosx|icon\r|@eadir", re.I)
+_QUERY = re.compile(r"(?<![a-z])round-(\d+)", re.IGNORECASE)
+_STORE_ENDINGS = re.compile(r"(\.lock|-journal|\.v\d+\.bak)$")
+
+
+def query_name(query: int) -> str:
+    return f"round-{query:03d}.csv"
+
+
+def query_of(name: str) -> int | None:
+    """The query that a file is, or is a copy of, by its name.
+
+    >>> query_of("round-002.csv"), query_of("Copy of round-002 (Anna).txt"), query_of("all.csv")
+    (2, 2, None)
+    """
+    return int(match[1]) if (match := _QUERY.search(name)) else None
+
+
+def is_query_file(path: Path) -> bool:
+    return (query := query_of(path.name)) is not None and path.name.lower() == query_name(query)
+
+
+def survey(folder: Path, *, stores: Collection[str]) -> tuple[list[Path], list[str]]:
+    """The files to read, oldest first, and a remark on each other one that isn't ours or litter.
+
+    Args:
+        stores: The names of the label stores that belong in the folder.
+    """
+    saved, remarks = {}, []
+    for path in sorted(folder.glob("*")):
+        name = path.name
+        if _LITTER.fullmatch(name) or _STORE_ENDINGS.sub("", name) in (*stores, CONFIG_NAME):
+            continue
+        if path.is_dir():
+            if inner := _first_document(path):
+                remarks.append(
+                    f"{inner} is not read, nor is anything else in a subfolder. If it holds "
+                    f"answers, move it into {folder}."
+                )
+        elif not path.is_file():
+            remarks.append(f"{path} is not read, since it leads to no file. Mend or remove it.")
+        elif name.startswith("~"):
+            remarks.append(f"{path} is not read, since ~ marks a temporary file. Rename it.")
+        elif path.suffix.lower() in (*ANSWER_SUFFIXES, *_OTHER_TEXT, *WORKBOOK_SUFFIXES):
+            saved[path] = path.stat().st_mtime_ns
+        else:
+            remarks.append(
+                f"{path} is not read, since it is a {path.suffix} file. If it holds answers, save "
+                "it as .csv, or as .json if it is from Label Studio."
+            )
+    for path in [path for path in saved if path.suffix.lower() in WORKBOOK_SUFFIXES]:
+        # Any other workbook is a fault, which reading it reports.
+        if saved.get(table := path.with_suffix(".csv"), -1) > saved[path]:
+            remarks.append(f"{path} is a workbook, so the newer {table.name} is read in its place.")
+            del saved[path]
+    return sorted(saved, key=lambda path: (saved[path], path)), remarks
+
+
+def _first_document(folder: Path) -> Path | None:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not _LITTER.fullmatch(name))
+        for name in sorted(names):
+            if not name.lower().endswith(_PICTURES) and not _LITTER.fullmatch(name):
+                return Path(parent, name)
+    return None

@@ -1,0 +1,54 @@
+"""A query that Excel has opened as one column, as it does where lists are split at semicolons."""
+
+import csv
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from al_lightning.labels.files.quoting import BrokenQuote, Splitter
+from al_lightning.labels.files.tables import Table
+
+_HEADER = re.compile(r'"?(id,label,[a-z,]+)"?([;\t])[^\r\n]*(?:\r\n|\r|\n)')
+_CAUSE = (
+    "the file was opened as one column, and saved with another separator than its commas. Open the "
+    "query with Data > From Text/CSV, and type into the column `label`"
+)
+
+
+def answered_beside(path: Path, text: str, is_label: Callable[[str], bool]) -> Table | None:
+    """The table, if each of its lines is now one cell, with an answer typed into the next."""
+    if (header := _HEADER.match(text)) is None:
+        return None
+    columns = header[1].split(",")
+    table = Table(columns, {}, [])
+    try:
+        rows = list(Splitter(text, header[2], 2).rows(header.end()))
+    except BrokenQuote:
+        return Table(columns, {}, [f"{path}: {_CAUSE}."])
+    for number, (line, *beside) in enumerate(rows, start=2):
+        cells, typed = _cells(line), [cell for cell in beside if cell.strip()]
+        if len(cells) != len(columns):  # a semicolon or a line break has cut its text in pieces
+            ends = [at for at, cell in enumerate(typed) if cell.endswith('"')]
+            if typed and not ends and is_label(typed[-1]):
+                table.faults.append(f"{path}, row {number}: {_CAUSE}.")
+            if len(cells) < 3 or not (ends or is_label(cells[1])):
+                continue
+            typed = typed[ends[-1] + 1 :] if ends else []
+        labels = list(dict.fromkeys(filter(str.strip, [cells[1], *typed[:1]])))
+        if len(labels) > 1 or (not labels and typed):
+            table.faults.append(f"{path}, row {number}: two answers, {labels}. Keep one.")
+        row = dict.fromkeys(columns, "") | {"id": cells[0], "label": "".join(labels[:1])}
+        table.rows[number] = row
+    return table
+
+
+def unwrapped(row: dict[str, str]) -> dict[str, str]:
+    """A row that was edited as one cell is saved with quotes around all of it."""
+    first, *rest = row.values()
+    if "," in first and not any(rest) and len(cells := _cells(first)) == len(row):
+        return dict(zip(row, cells, strict=True))
+    return row
+
+
+def _cells(line: str) -> list[str]:
+    return next(csv.reader([" ".join(line[:100_000].splitlines())]), [])

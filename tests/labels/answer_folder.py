@@ -1,0 +1,114 @@
+"""A FileOracle's folder and store, driven as a run drives them but with no Trainer."""
+
+import json
+import os
+import time
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+from al_lightning.labels.ids import Ids
+from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.records import TRAIN, QuestionRecord, Shown
+from al_lightning.labels.store import LabelStore
+from al_lightning.oracles.base import ask
+from al_lightning.oracles.files import FileOracle
+from al_lightning.tasks import Classification
+from tests import spreadsheets
+
+CLASSES = ["cat", "puppy", "dog", "bird"]
+
+
+class Notes:
+    def __init__(self):
+        self.start = {}
+
+    def show(self, index, *, thumbnail=False):
+        return Shown(f"note {index}")
+
+    def fingerprints(self, ids):
+        return {}
+
+
+class Folder:
+    """Holds the examples a to f, of which the first query has asked about a, b and c."""
+
+    def __init__(self):
+        self.path = Path("labels")
+        with self.training(CLASSES):
+            pass
+        self.ask("abc")
+
+    @contextmanager
+    def training(self, classes=None):
+        with LabelStore(self.path / "labels.db", "train") as store:
+            task = Classification.of(classes)
+            job = LabelingJob(task, Ids(6, "abcdef"), examples=Notes(), store=store)
+            job.open()
+            yield job
+
+    def job(self):
+        return LabelingJob.of_store(self.path / "labels.db", "write")
+
+    def ask(self, ids, *, purpose=TRAIN, guess=None):
+        """Run once, with a new query about `ids`. Returns the warnings."""
+        with self.training() as job, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            (oracle := FileOracle(self.path)).open(job)
+            query = job.next_query()
+            job.pose([QuestionRecord(id_, query, 0, guess=guess, purpose=purpose) for id_ in ids])
+            ask(oracle, job, job.pending())
+        return [str(warning.message) for warning in caught]
+
+    def run(self):
+        """Run twice, to see that the second run stores nothing. Returns the first's warnings."""
+        said, rows = self.ask(""), self.rows()
+        self.ask("")
+        assert self.rows() == rows
+        return said
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        os.utime(path, ns=(time.time_ns(),) * 2)  # the file system's own clock is coarse
+
+    def fill(self, query, **labels):
+        path = self.path / f"round-{query:03d}.csv"
+        spreadsheets.fill(path, lambda row: labels.get(row["id"], row["label"]))
+        self.write(path.name, path.read_bytes())
+
+    def labels(self):
+        with self.job() as job:
+            return {id_: job.task.spell(value) for id_, value in job.values().items()}
+
+    def rows(self, id_=None):
+        with self.job() as job:
+            rows = [row for row in job.records.answers if id_ in (None, row.id)]
+            return [(job.task.spell(row.value), row.annotator, row.kind) for row in rows]
+
+    def pending(self):
+        with self.job() as job:
+            return "".join(question.id for question in job.pending())
+
+
+def memory_job(classes, answers=()):
+    """A job without a store, that holds `(id, class number)` pairs."""
+    job = LabelingJob(Classification.of(classes), Ids(100))
+    job.open()
+    for id_, value in answers:
+        job.answer([Reply(id_, value, "start", "correction" if id_ in job.values() else "answer")])
+    return job
+
+
+def annotation(number, label, *, tag="label", **fields):
+    """By the user of the same number, unless told otherwise. No label is a cancellation."""
+    result = {"from_name": tag, "type": "choices", "value": {"choices": [label]}}
+    own = {"id": number, "unique_id": f"u{number}", "completed_by": number}
+    return own | {"result": [result] * bool(label), "was_cancelled": not label} | fields
+
+
+def tasks(annotations):
+    """A JSON export of `{id: its annotations}`."""
+    pairs = annotations.items()
+    return json.dumps([{"data": {"al_id": id_}, "annotations": own} for id_, own in pairs])
