@@ -2,9 +2,11 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,7 +16,18 @@ MOST_CATEGORIES = 100  # of a column; rarer ones share the code of all zeros
 _FEW_VALUES = 20
 _GAPS = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
 _DECORATION = re.compile(r"[\s$€£¥'’]")  # spaces and apostrophes group digits in some countries
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SPREADSHEET_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?\.\d\d?\.\d{4}$|.{3,13}[ -]\d{4}$")
+_DATE_FORMS: tuple[str, ...] = (
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d-%b-%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+)
+_DATE_FORMS += "%b %d, %Y", "%B %d, %Y"
+_UNCLEAR_DATE = re.compile(r"\d\d?([-/])\d\d?\1\d\d(\d\d)?\b")
 _NUMBERS = {
     decimal: re.compile(
         rf"[+-]?(\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+|(?=\{decimal}\d))(\{decimal}\d*)?(e[+-]?\d+)?"
@@ -46,25 +59,32 @@ def number(cell: str, decimal: str = ".") -> float | None:
     >>> number("1,234.5"), number("1.234,5", ","), number("(12%)"), number("1,5"), number("N/A")
     (1234.5, 1234.5, -0.12, None, nan)
     """
-    text = cell.strip().casefold()
-    if text in _GAPS:
+    text = unicodedata.normalize("NFKC", cell).strip().casefold()
+    if text in _GAPS or text in _SPREADSHEET_ERRORS:
         return math.nan
     if text.isascii() and text.replace(decimal, "", 1).isdigit():  # the usual case, quickly
         return float(text.replace(",", "."))
-    if _DATE.match(text):
-        try:
-            moment = datetime.fromisoformat(text.upper())
-        except ValueError:
-            return None
+    if _DATE.match(text) and (moment := _moment(text)):
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
     text, factor = _DECORATION.sub("", text).replace("−", "-"), 1.0
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text, factor = text[1:-1], -1.0
+    if text.endswith("-"):
+        text, factor = text[:-1], -factor
     if text.endswith("%"):
         text, factor = text[:-1], factor / 100
     if not _NUMBERS[decimal].fullmatch(text):
         return math.nan if text.lstrip("+-") in ("inf", "infinity") else None
     return factor * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
+
+
+def _moment(text: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.upper())
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            return datetime.strptime(text, form)
+    return None
 
 
 def decimal_mark(columns: Mapping[str, Sequence[str]], source: str) -> str:
@@ -93,6 +113,14 @@ def fit_encoding(cells: Cells, categorical: Collection[str] = ()) -> Encoding:
     """Find each column's type, and its scale or its categories."""
     encoding: Encoding = []
     for name, column in cells.columns.items():
+        date = next(filter(_UNCLEAR_DATE.match, column[:100]), None)
+        if name not in categorical and date:
+            warnings.warn(
+                f"{cells.source}: the column {name!r} is not learned from, since in dates such as "
+                f"{date!r:.60} the day or the month may come first. Write them as 2024-12-31.",
+                stacklevel=2,
+            )
+            continue
         if name not in categorical and _is_numeric(cells, name):
             values = _numbers(cells, name)
             known = values[~np.isnan(values)]
@@ -107,8 +135,7 @@ def fit_encoding(cells: Cells, categorical: Collection[str] = ()) -> Encoding:
         if len(counts) > max(_FEW_VALUES, 0.9 * (len(column) - counts[""])):
             warnings.warn(
                 f"{cells.source}: the column {name!r} is not learned from, since it holds texts "
-                f"that nearly all differ, such as {max(column[:50], key=len)!r:.60}. If they are "
-                "dates, write them as 2024-12-31.",
+                f"that nearly all differ, such as {max(column[:50], key=len)!r:.60}.",
                 stacklevel=2,
             )
         elif len(counts) > 1:

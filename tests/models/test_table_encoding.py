@@ -35,6 +35,7 @@ def test_numbers_are_scaled_and_gaps_and_categories_marked():
         ["1,234.50", "-0.25", "n/a", "7"],
         ["1.234,5", "-0,25", "#N/A", "7,0"],
         ["$1 234.5", "(.25)", "?", " +7E0 "],
+        ["１２３４.５", "0.25-", "#DIV/0!", "7"],
         ["123450%", "−25%", "inf", "700%"],
     ],
 )
@@ -49,6 +50,10 @@ def test_a_comma_that_could_be_either_is_named():
 
 def test_dates_are_numbers():
     assert number("2024-03-01") - number("2024-02-28T12:00:00") == 1.5
+    spelt = "2024/03/01", "1.3.2024", "1 Mar 2024", "March 1, 2024"
+    assert {number(date) for date in spelt} == {number("2024-03-01")}
+    with pytest.warns(UserWarning, match="in dates such as '01/03/2024' the day or the month"):
+        assert features(x=["1", "2"], day=["01/03/2024", "02/03/2024"]).shape == (2, 1)
 
 
 def test_numbers_can_be_categories_however_they_are_spelt():
