@@ -10,21 +10,23 @@ if TYPE_CHECKING:
     from al_lightning.data import ActiveDataModule
     from al_lightning.labels.store import LabelStoreError
     from al_lightning.models.saved_model import SavedModel
-    from al_lightning.oracles.base import AwaitingLabels, Oracle
+    from al_lightning.oracles.base import Answer, AwaitingLabels, Oracle
     from al_lightning.oracles.files import FileOracle
-    from al_lightning.oracles.simulated import NoisyOracle
+    from al_lightning.oracles.simulated import NoisyOracle, ReplayOracle
     from al_lightning.robust import RobustLoss
 
 __version__ = "0.2.0"
 __all__ = [
     "ActiveDataModule",
     "ActiveLearning",
+    "Answer",
     "AwaitingLabels",
     "FileOracle",
     "LabelStoreError",
     "MaxiMinSelection",
     "NoisyOracle",
     "Oracle",
+    "ReplayOracle",
     "RobustLoss",
     "Round",
     "SavedModel",
@@ -34,12 +36,14 @@ __all__ = [
 _HOMES = {
     "ActiveDataModule": "data",
     "ActiveLearning": "callbacks",
+    "Answer": "oracles.base",
     "AwaitingLabels": "oracles.base",
     "FileOracle": "oracles.files",
     "LabelStoreError": "labels.store",
     "MaxiMinSelection": "callbacks",
     "NoisyOracle": "oracles.simulated",
     "Oracle": "oracles.base",
+    "ReplayOracle": "oracles.simulated",
     "RobustLoss": "robust",
     "Round": "callbacks",
     "SavedModel": "models.saved_model",

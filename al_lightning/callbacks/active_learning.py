@@ -64,9 +64,11 @@ class ActiveLearning(Callback):
             guide the queries and the pseudo-labels. A row of NaN says nothing.
         audit: How many of the budget's labels go to a random sample that is kept out of training.
             Each round then has the metric ``estimated_acc``, with ``_low`` and ``_high``.
+        relabel: Whether a query may ask for a second opinion on a labelled example, where that is
+            worth more than a new one. ``budget`` then counts answers.
     """
 
-    _pseudo_labels, _prior, _audit = False, None, 0  # for release 1's pickles
+    _pseudo_labels, _prior, _audit, _relabel = False, None, 0, False  # for release 1's pickles
 
     def __init__(
         self,
@@ -85,8 +87,10 @@ class ActiveLearning(Callback):
         pseudo_labels: bool = False,
         prior: Any = None,
         audit: int = 0,
+        relabel: bool = False,
     ) -> None:
         check_choice("value of `pseudo_labels`", pseudo_labels, (True, False))
+        check_choice("value of `relabel`", relabel, (True, False))
         methods = (getattr(selector, name, None) for name in ("select", "select_with_scores"))
         if isinstance(selector, type) or not any(map(callable, methods)):
             raise TypeError(
@@ -101,7 +105,7 @@ class ActiveLearning(Callback):
         self._seed = None if seed is None else check_count("seed", seed, minimum=0)
         self._reset, self._embed = reset, embed
         self._stop_rule = StopRule(monitor, mode, target, patience, min_delta)
-        self._pseudo_labels, self._prior = pseudo_labels, prior
+        self._pseudo_labels, self._prior, self._relabel = pseudo_labels, prior, relabel
         self._audit = check_count("audit", audit, minimum=0)
         if self._audit >= self.budget:
             raise ValueError(
@@ -237,6 +241,7 @@ class ActiveLearning(Callback):
             self._pseudo_labels,
             self._prior,
             self._audit,
+            self._relabel,
         )
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:

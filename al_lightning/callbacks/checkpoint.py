@@ -18,9 +18,11 @@ import numpy as np
 import torch
 
 from al_lightning._checks import check_version
-from al_lightning.labels.job import LabelingJob, check_earlier
+from al_lightning.labels.ids import changed_examples
+from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.migrations import from_version_1
 from al_lightning.labels.records import Records
+from al_lightning.tasks.classes import Classes
 
 FORMAT_VERSION = 2
 _DEFAULT_STORE = re.compile(r"labels-\d{8}-\d{6}-[0-9a-f]{6}\.db")
@@ -31,7 +33,7 @@ class Progress:
     """The round that the module's weights belong to.
 
     Attributes:
-        weights: What each round starts from, or None where nothing needs them.
+        weights: The initial ones, or None until the first epoch.
         first_epoch: The Trainer's epoch at which the round began, and likewise ``first_step``.
         trained_on: A digest of the round's labels, which shows if they have changed since.
         finished: Whether the round has ended and been recorded.
@@ -80,7 +82,14 @@ def job_state(job: LabelingJob, store: Path | None) -> dict[str, Any]:
 def restore_job(job: LabelingJob, state: dict[str, Any]) -> None:
     """Add what only the checkpoint holds. The store has the last word."""
     records = Records.from_plain(state["records"])
-    check_earlier(records, state["size"], state["fingerprints"], job)
+    known, classes = records.known_ids(), Classes(records.class_changes)
+    now = job.examples.fingerprints(()) if job.examples else {}
+    try:
+        if not job.task.classes.once_were(classes.names):
+            job.task.class_changes_from(classes, in_use=bool(known))
+        changed_examples(job.ids, known, state["size"], state["fingerprints"], now)
+    except ValueError as reason:
+        raise ValueError(f"The checkpoint's labels do not fit this run: {reason}.") from None
     job.adopt(records)
 
 

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from al_lightning.data.job_link import JobLink
-from al_lightning.features.embedding import Embedder, Embedding, empty_embedding, fill
+from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import Records
 
@@ -85,14 +85,7 @@ def embed(
             dist.broadcast(buffer, src=0)
     own = indices[trainer.global_rank :: count]
     shares = _gathered(trainer, lambda: embedder(own, description, torch.device("cpu")))
-    parts = [share for share in shares if share is not None]
-    if not parts:
-        return None
-    found = np.sort(np.concatenate([part.indices for part in parts]))
-    whole = empty_embedding(found, parts[0].features, parts[0].outputs, device)
-    for part in parts:
-        fill(whole, whole.rows_of(part.indices), part.features, part.outputs)
-    return whole
+    return joined([share for share in shares if share is not None], device)
 
 
 def has_parent(trainer: Trainer) -> bool:

@@ -15,9 +15,9 @@ class Round:
     Attributes:
         round: Its number, from 0.
         labeled: How many labels it trained on.
-        queried: The indices newly labelled for it. Starting labels are not among them.
+        queried: The indices that were answered for it. Starting labels are not among them.
         metrics: The last value of each metric that was logged during it.
-        suspects: The labelled indices that the trained model doubts most, worst first.
+        suspects: The labelled indices whose labels are likeliest to be wrong, worst first.
     """
 
     round: int

@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 
 from al_lightning.callbacks import distributed
 from al_lightning.data.examples import Examples
-from al_lightning.features.embedding import Embedder, Embedding
+from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import AUDIT
 from al_lightning.propagation.prior import check_prior
@@ -21,6 +21,8 @@ from al_lightning.selectors import Pool
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Target
 
+_SAMPLE = 2048  # unlabelled examples that help to judge the labels
+
 
 class PoolView:
     """Passes over the pool at most once for each model. Every rank must call every method.
@@ -29,31 +31,34 @@ class PoolView:
 
     Args:
         task: The task as the model knows it. The job's own changes with its classes.
+        untrained: Puts the initial weights in place, and says whether they had to be.
 
     Attributes:
         trained_on: The labels that the model has learnt, or None while it is untrained.
     """
 
-    def __init__(self, trainer: Trainer, embedder: Embedder, job: LabelingJob, task: Task) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        embedder: Embedder,
+        job: LabelingJob,
+        task: Task,
+        untrained: Callable[[], AbstractContextManager[bool]],
+    ) -> None:
         self.task, self.job = task, job
         self.trained_on: Mapping[int, Target] | None = None
-        self._trainer, self._embedder = trainer, embedder
+        self._trainer, self._embedder, self._untrained = trainer, embedder, untrained
         self._embedding: Embedding | None = None
-        self._embedded = np.empty(0, dtype=np.int64)
+        self._initial: Embedding | None = None
+        self._embedded = self._embedded_initially = np.empty(0, dtype=np.int64)
 
-    def prepare(
-        self,
-        examples: Examples,
-        untrained: Callable[[], AbstractContextManager[bool]],
-        *,
-        prior: Any,
-        pseudo_labels: bool,
-    ) -> None:
-        """Called once, before any label is bought.
+    def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
+        """Called once, before any label is bought."""
 
-        Args:
-            untrained: Puts the initial weights in place, and says whether they had to be.
-        """
+    @property
+    def is_outdated(self) -> bool:
+        """Whether classes have been added or merged since the model was made."""
+        return self.job.task.classes.identities != self.task.classes.identities
 
     def forget(self) -> None:
         """Free the embedding, since the model is about to change."""
@@ -74,9 +79,33 @@ class PoolView:
 
     def trainable(self) -> Embedding | None:
         """The whole, less the audit, which neither selection nor training may see."""
-        job, whole = self.job, self.whole()
-        audit = [q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids]
-        return whole and whole.only(~np.isin(whole.indices, list(map(job.ids.index, audit))))
+        whole = self.whole()
+        return whole and whole.only(~np.isin(whole.indices, self._audit()))
+
+    def evidence(self, labels: Mapping[int, Target]) -> tuple[Pool, dict[str, int]] | None:
+        """The labelled examples and a sample of the rest, as the untrained model sees them.
+
+        Features that were trained on a label agree with it, so only these can judge it. The second
+        result is the row of each labelled id.
+        """
+        pool, labeled = self.job.pool, np.array(list(labels), dtype=np.int64)
+        places = np.random.default_rng(0).choice(len(pool), min(len(pool), _SAMPLE), replace=False)
+        sample = np.setdiff1d([pool[place] for place in places.tolist()], self._audit())
+        indices = np.union1d(sample, labeled)
+        if len(new := np.setdiff1d(indices, self._embedded_initially)):
+            with self._untrained():
+                part = distributed.embed(self._trainer, self._embedder, new, "Checking the labels")
+            parts = [each._replace(outputs=None) for each in (self._initial, part) if each]
+            self._initial = joined(parts, torch.device("cpu"))
+            self._embedded_initially = np.union1d(self._embedded_initially, new)
+        if self._initial is None or not self._initial.features.isfinite().all():
+            return None
+        embedding = self._initial.only(np.isin(self._initial.indices, indices))
+        held = labeled[embedding.holds(labeled)]
+        ids = map(self.job.ids.__getitem__, held.tolist())
+        return self.pool(embedding, labels), dict(
+            zip(ids, embedding.rows_of(held).tolist(), strict=True)
+        )
 
     def for_selection(self) -> tuple[Embedding | None, bool]:
         """What the selector should see, and whether its outputs are good for a guess."""
@@ -104,6 +133,11 @@ class PoolView:
             pending=embedding.rows_of(waiting).tolist(),
         )
 
+    def _audit(self) -> list[int]:
+        job = self.job
+        asked = (q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids)
+        return list(map(job.ids.index, asked))
+
     def _embed(self, indices: np.ndarray, description: str) -> Embedding | None:
         embedding = distributed.embed(self._trainer, self._embedder, indices, description)
         if embedding is not None and len(embedding.indices) < len(indices):
@@ -122,21 +156,14 @@ class PropagatedView(PoolView):
     The propagator counts rows among ``_universe``: the examples of the pool that can be embedded.
     """
 
-    def prepare(
-        self,
-        examples: Examples,
-        untrained: Callable[[], AbstractContextManager[bool]],
-        *,
-        prior: Any,
-        pseudo_labels: bool,
-    ) -> None:
+    def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
         """Check the prior, and take the views that no label has shaped."""
         size, classes = self.job.ids.size, len(self.task.classes)
         prior = check_prior(prior, size=size, num_classes=classes)
         self._has_prior, self._serves = prior is not None, pseudo_labels
         self._guided: Embedding | None = None
         self._is_guided = False
-        with untrained() as swapped:
+        with self._untrained() as swapped:
             first = self.embed(np.asarray(self.job.pool), "Embedding the pool")
         if swapped:
             self.forget()

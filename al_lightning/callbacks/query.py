@@ -14,7 +14,7 @@ from al_lightning.callbacks.checkpoint import derive_seed, seed_all
 from al_lightning.callbacks.distributed import SharedJob
 from al_lightning.callbacks.pool_view import PoolView
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import AUDIT, QuestionRecord
+from al_lightning.labels.records import AUDIT, RELABEL, QuestionRecord
 from al_lightning.oracles.base import Backlog, Oracle, ask, questions_of
 from al_lightning.selectors import Pool, Selector
 from al_lightning.selectors.base import scored_picks
@@ -22,6 +22,7 @@ from al_lightning.tasks.base import Guess
 
 # An oracle that skips everything is broken, once it has done so this often in a row.
 _FRUITLESS_QUERIES, _FRUITLESS_SKIPS = 3, 15
+_FRUITLESS_OPINIONS = 4  # more of them than useful ones, and the oracle has no second opinions
 
 
 class QueryPlan(NamedTuple):
@@ -30,6 +31,7 @@ class QueryPlan(NamedTuple):
     query_size: int
     seed: int
     audit: int
+    relabel: bool
 
 
 class Queries:
@@ -55,7 +57,7 @@ class Queries:
 
     def check_budget(self) -> None:
         """Refuse what the budget would run into later, and warn of one that can't be met."""
-        selector, budget, query_size, _, audit = self._plan
+        selector, budget, query_size, _, audit, relabel = self._plan
         labeled = len(self._job.labels())
         available = labeled + len(self._job.unlabeled())
         if audit and audit >= available:
@@ -65,7 +67,7 @@ class Queries:
         if labeled < (most := min(budget, available)) and hasattr(selector, "check_limits"):
             size = min(query_size, most - labeled)
             selector.check_limits(labels=most, query_size=size, pool_size=available)
-        if budget > available:
+        if budget > available and not relabel:
             warnings.warn(
                 f"The budget of {budget} labels is larger than the pool of {available}. "
                 "The run will stop when the pool is empty.",
@@ -113,7 +115,7 @@ class Queries:
 
     def classes_have_changed(self) -> bool:
         names = self._job.task.classes.names
-        if changed := self._job.task.classes.identities != self._view.task.classes.identities:
+        if changed := self._view.is_outdated:
             self.waiting = False
             self.ending = (
                 f"The classes are now {names!s:.300}. Run again with those as `classes`, and a "
@@ -127,14 +129,21 @@ class Queries:
         return Backlog(len(due), fresh, self._plan.query_size, audit)
 
     def _room(self) -> int:
-        return max(self._plan.budget - len(self._job.labels()), 0)
+        """What is left of the budget, which counts answers if an example may have several."""
+        job, spent = self._job, len(self._job.labels())
+        if self._plan.relabel:
+            spent += sum(len(cast[1:]) for id_, cast in job.tally().votes.items() if id_ in job.ids)
+        return max(self._plan.budget - spent, 0)
 
     def _due(self) -> list[QuestionRecord]:
         """The open questions that the budget allows. Starting labels are owed whatever it is."""
         job = self._job
-        pending, start = job.pending(), job.examples.start if job.examples else ()
-        starting = [q for q in pending if job.ids.index(q.id) in start]
-        others = [q for q in pending if job.ids.index(q.id) not in start]
+        start = job.examples.start if job.examples else ()
+        starting: list[QuestionRecord] = []
+        others: list[QuestionRecord] = []
+        for question in job.pending():
+            is_owed = job.ids.index(question.id) in start and question.purpose != RELABEL
+            (starting if is_owed else others).append(question)
         return starting + others[: max(self._room() - len(starting), 0)]
 
     def _ask(self, job: LabelingJob) -> None:
@@ -192,34 +201,62 @@ class Queries:
         seed = derive_seed(plan.seed, "query", round_, len(labels) + len(job.unlabeled()))
         seed_all(seed, self._trainer.strategy.root_device)
         embedding, can_guess = view.for_selection()
+        evidence = view.evidence(labels) if plan.relabel and labels else None
         if self._is_terminated():
             return 0
 
         def pose(job: LabelingJob) -> int:
-            if embedding is None:
-                return 0
-            pool = view.pool(embedding, labels, pending)
-            if not (size := min(count, len(pool.unlabeled))):
-                return 0
-            rows, scores = _checked_picks(plan.selector, pool, size, seed)
-            guesses = [Guess()] * size
-            if can_guess and embedding.outputs is not None:
-                guesses = view.task.guesses(embedding.outputs[rows])
-            ids, query = [job.ids[i] for i in embedding.indices[rows].tolist()], job.next_query()
-            job.pose(
-                [
-                    QuestionRecord(id_, query, round_, score, guess, confidence, ranking=ranking)
-                    for id_, score, (guess, confidence, ranking) in zip(
-                        ids, scores, guesses, strict=True
+            query = job.next_query()
+            again = self._second_opinions(*evidence, count) if evidence else []
+            questions = [QuestionRecord(id_, query, round_, purpose=RELABEL) for id_ in again]
+            pool = embedding and view.pool(embedding, labels, pending)
+            if embedding and pool and (size := min(count - len(again), len(pool.unlabeled))):
+                rows, scores = _checked_picks(plan.selector, pool, size, seed)
+                guesses = [Guess()] * size
+                if can_guess and embedding.outputs is not None:
+                    guesses = view.task.guesses(embedding.outputs[rows])
+                questions += [
+                    QuestionRecord(
+                        job.ids[i], query, round_, score, guess, confidence, ranking=ranking
+                    )
+                    for i, score, (guess, confidence, ranking) in zip(
+                        embedding.indices[rows].tolist(), scores, guesses, strict=True
                     )
                 ]
-            )
-            return size
+            job.pose(questions)
+            return len(questions)
 
         posed = self._shared.update(pose)
         if not posed and not pending:
             self.ending = "The pool is empty, so the run ends here."
         return posed
+
+    def _second_opinions(self, pool: Pool, rows: dict[str, int], count: int) -> list[str]:
+        """The labelled ids that are worth asking someone else about, in place of new examples."""
+        job, tally = self._job, self._job.tally()
+        asked = {
+            id_: [q for q in job.records.asked.get(id_, ()) if q.purpose == RELABEL] for id_ in rows
+        }
+        voters = {id_: [vote.annotator for vote in tally.votes[id_]] for id_ in rows}
+        # A second opinion that added no vote is pending, was skipped, or came from the same person.
+        spent = {id_ for id_ in rows if asked[id_] and len(voters[id_]) <= len(asked[id_])}
+        everyone = {name for names in voters.values() for name in names}
+        if len(everyone) == 1 and None not in everyone:  # nothing shows yet that there is another
+            count = 0 if spent else 1
+        elif 2 * len(spent) > _FRUITLESS_OPINIONS + sum(map(len, asked.values())):
+            count = 0
+        closed = [
+            row
+            for id_, row in rows.items()
+            if id_ in spent
+            or id_ in tally.corrected
+            or not self._oracle.can_ask_again(job.ids.index(id_), voters[id_])
+        ]
+        if count == 0 or len(closed) == len(rows):
+            return []
+        ids = {row: id_ for id_, row in rows.items()}
+        again = self._view.task.second_opinions(pool, tally.table(rows), count, closed)
+        return [ids[row] for row in again]
 
     def _check_skips(self, fruitless: list[int]) -> None:
         if len(fruitless) >= _FRUITLESS_QUERIES and sum(fruitless) >= _FRUITLESS_SKIPS:

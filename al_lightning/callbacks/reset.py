@@ -122,6 +122,8 @@ class RoundReset:
         self._limits.as_given()  # so that `estimated_stepping_batches` is of one round
         self._rebuild_optimizers()
         self._finished.clear()
+        for pruner in self._all(callbacks.ModelPruning):
+            pruner.setup(trainer, module, "fit")  # training has changed its copy of the weights
         for averager in self._all(_WEIGHT_AVERAGING):
             internals.restart_weight_averaging(averager, module)
         for swa in self._all(callbacks.StochasticWeightAveraging):
@@ -149,7 +151,7 @@ class RoundReset:
     def _epochs(self) -> int:
         return internals.position(self._trainer).epochs
 
-    def _on_round_time(self, _: Callback, hook: Callable, trainer: Any, *args: Any) -> None:
+    def _on_round_time(self, callback: Callback, hook: Callable, trainer: Any, *args: Any) -> None:
         if self.progress is None:
             return hook(trainer, *args)
         limit = self._limits.max_epochs + self._limits.extra_epochs
@@ -160,6 +162,8 @@ class RoundReset:
             max_epochs=limit,
             fit_loop=_View(trainer.fit_loop, max_epochs=limit),
         )
+        if isinstance(callback, callbacks.ModelPruning):  # it asks the module for the epoch
+            args = (_View(args[0], current_epoch=view.current_epoch), *args[1:])
         return hook(view, *args)
 
     def _on_fit_start(self, _: Callback, hook: Callable, trainer: Any, *args: Any) -> None:
@@ -236,14 +240,15 @@ def weights_in_place(module: nn.Module, weights: dict[str, Any] | None) -> Itera
     if not weights:
         yield False
         return
-    own = copy_weights(module)
-    module.load_state_dict(
-        {k: v for k, v in weights.items() if isinstance(v, Tensor)}, strict=False
-    )
+    state = {k: v for k, v in module.state_dict().items() if isinstance(weights.get(k), Tensor)}
+    own = {name: value.to("cpu", copy=True) for name, value in state.items()}
     try:
+        for name, value in state.items():
+            value.copy_(weights[name])
         yield True
     finally:
-        module.load_state_dict(own, strict=False)
+        for name, value in state.items():
+            value.copy_(own[name])
 
 
 def weights_checksum(module: nn.Module) -> list[float]:

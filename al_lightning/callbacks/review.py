@@ -2,13 +2,12 @@
 
 import statistics
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from torch import nn
 
 from al_lightning.callbacks.pool_view import PoolView
-from al_lightning.labels.records import Suspect
+from al_lightning.labels.records import Suspect, Verdict
 from al_lightning.robust import RobustLoss
 from al_lightning.tasks.base import Target
 
@@ -24,7 +23,7 @@ def noise_rate(module: nn.Module) -> dict[str, float]:
 def estimate(view: PoolView) -> dict[str, float]:
     """The task's metric on the pool with its 95% interval, if any of an audit is answered."""
     job = view.job
-    if job.task.classes.identities != view.task.classes.identities:
+    if view.is_outdated:
         return {}
     others = job.training_labels()
     audit = {index: label for index, label in job.labels().items() if index not in others}
@@ -44,20 +43,37 @@ def estimate(view: PoolView) -> dict[str, float]:
     )
 
 
-def suspects(view: PoolView, labels: Mapping[int, Target]) -> tuple[list[Suspect], dict[str, Any]]:
-    """The tenth of the labels that the model fits worst, and each class's lookalikes."""
-    task, ids = view.task, view.job.ids
+def suspects(view: PoolView, labels: Mapping[int, Target], round_: int) -> list[Suspect]:
+    """The tenth of the labels that are likeliest to be wrong, less those that were checked."""
+    if (evidence := view.evidence(labels)) is None or view.is_outdated:
+        return []
+    (pool, rows), tally = evidence, view.job.tally(round_)
+    judged = zip(rows, view.task.suspicion(pool, tally.table(rows)), strict=True)
+    found = [Suspect(id_, *verdict) for id_, verdict in judged if id_ not in tally.corrected]
+    count = min(max(len(rows) // 10, _FEWEST_SUSPECTS), _MOST_SUSPECTS)
+    return sorted(found, key=lambda suspect: -suspect.score)[:count]
+
+
+def lookalikes(view: PoolView, labels: Mapping[int, Target]) -> dict[str, list[str]]:
+    """For each class, the ids with another label that the model finds likeliest to be of it."""
     embedding = view.embed(np.array(sorted(labels)), "Checking the labels")
     if embedding is None or embedding.outputs is None or not embedding.outputs.isfinite().all():
-        return [], {}
-    found, outputs = embedding.indices.tolist(), embedding.outputs.cpu()
-    targets = [labels[index] for index in found]
-    count = min(max(len(found) // 10, _FEWEST_SUSPECTS), _MOST_SUSPECTS, len(found))
-    scores, rows = task.misfit(outputs, targets).topk(count)
-    guesses = task.guesses(outputs[rows])
-    worst = zip(rows.tolist(), scores.tolist(), guesses, strict=True)
-    lookalikes = task.lookalikes(outputs, targets) if view.job.store is not None else {}
-    return (
-        [Suspect(ids[found[row]], score, guess.value) for row, score, guess in worst],
-        {str(value): [ids[found[row]] for row in rows] for value, rows in lookalikes.items()},
-    )
+        return {}
+    indices = embedding.indices.tolist()
+    found = view.task.lookalikes(embedding.outputs.cpu(), [labels[index] for index in indices])
+    ids = view.job.ids
+    return {str(value): [ids[indices[row]] for row in rows] for value, rows in found.items()}
+
+
+def verdicts(view: PoolView, round_: int) -> list[Verdict]:
+    """The disputes that the features decide otherwise than they stand."""
+    job = view.job
+    tally = job.tally(round_)
+    if not tally.disputed or (evidence := view.evidence(job.training_labels(round_))) is None:
+        return []
+    (pool, rows), values, target = evidence, job.values(round_), job.task.target
+    return [
+        Verdict(id_, value, round_, len(tally.votes[id_]))
+        for id_, value in tally.settle(rows, pool.features).items()
+        if target(value) != target(values[id_])
+    ]

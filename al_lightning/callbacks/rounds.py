@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,6 +54,7 @@ class Plan(NamedTuple):
     pseudo_labels: bool
     prior: Any
     audit: int
+    relabel: bool
 
 
 class Rounds:
@@ -157,15 +158,16 @@ class Rounds:
         self._shared.update(partial(self._open_job, log_dir, saved, seed))
         spreads = plan.pseudo_labels or plan.prior is not None
         kind = PropagatedView if spreads else PoolView
-        self._view = kind(trainer, self._embedder, self._job, self._job.task)
-        query_plan = QueryPlan(plan.selector, plan.budget, plan.query_size, seed, plan.audit)
+        self._progress = Progress(seed, saved.weights if saved else None)
+        self._view = kind(trainer, self._embedder, self._job, self._job.task, self._untrained)
+        if trainer.is_global_zero:
+            self._embedder.progress = self._oracle.progress
+        query_plan = QueryPlan(
+            plan.selector, plan.budget, plan.query_size, seed, plan.audit, plan.relabel
+        )
         self._queries = Queries(trainer, self._shared, self._oracle, self._view, query_plan)
         self._queries.check_budget()
-        weights = saved.weights if saved else None
-        untrained = partial(weights_in_place, trainer.lightning_module, weights)
-        self._view.prepare(
-            link.examples, untrained, prior=plan.prior, pseudo_labels=plan.pseudo_labels
-        )
+        self._view.prepare(link.examples, prior=plan.prior, pseudo_labels=plan.pseudo_labels)
         self.reset.start(self._cleanup)
         self._stops.install()
         self._cleanup.callback(self._stops.remove)
@@ -180,7 +182,7 @@ class Rounds:
             self._pseudo = PseudoLabels(*self._progress.pseudo_labels or PseudoLabels.none())
             self._labels = self._job.training_labels(saved.round)
         else:  # a new run, or the labels have changed: train on all of them from the start
-            self._progress = Progress(seed, weights, self._first_round())
+            self._progress.round = self._first_round()
             self._make_targets(self._progress.round)
         self.reset.progress, self.started = self._progress, True
         self._set_history(self._progress.round - (not self._progress.finished))
@@ -292,7 +294,8 @@ class Rounds:
         metrics |= self._progress.pseudo_metrics | review.estimate(self._view)
         for extra in _call_hook(trainer, "round_metrics"):
             metrics |= {name: float(value) for name, value in (extra or {}).items()}
-        suspects, lookalikes = review.suspects(self._view, self._labels)
+        lookalikes = review.lookalikes(self._view, self._labels) if self._shared.store else {}
+        suspects = review.suspects(self._view, self._labels, number)
         record = RoundRecord(number, len(self._labels), metrics, suspects)
         self._shared.update(lambda job: job.record_round(record, lookalikes=lookalikes))
         self._set_history(number)
@@ -331,6 +334,9 @@ class Rounds:
 
     def _make_targets(self, number: int) -> None:
         """Turn the answers so far into what round ``number`` trains on."""
+        if self._job.tally(number).disputed:
+            verdicts = review.verdicts(self._view, number)
+            self._shared.update(lambda job: job.add(verdicts=verdicts))
         self._labels = self._job.training_labels(number)
         self._pseudo, self._pseudo_metrics = self._view.pseudo_labels(self._labels)
         self._view.forget()
@@ -359,7 +365,7 @@ class Rounds:
     def _enter_round(self) -> None:
         """Only now have all `on_train_start` hooks run, which may load the initial weights."""
         module, self._is_new_round = self._trainer.lightning_module, False
-        if (self._plan.reset or self._plan.pseudo_labels) and not self._progress.weights:
+        if not self._progress.weights:
             self._progress.weights = copy_weights(module)
         picked_with, self._picked_with = self._picked_with, None
         if picked_with is not None and picked_with != weights_checksum(module):
@@ -369,6 +375,9 @@ class Rounds:
                 stacklevel=2,
             )
         _call_hook(self._trainer, "on_round_start")
+
+    def _untrained(self) -> AbstractContextManager[bool]:
+        return weights_in_place(self._trainer.lightning_module, self._progress.weights)
 
     def _set_history(self, last_round: int) -> None:
         self._history = history(self._job, last_round)

@@ -116,7 +116,10 @@ class ActiveDataModule(LightningDataModule):
 
     @property
     def labels(self) -> dict[int, int]:
-        """The class number of each labelled index, in the order the labels arrived."""
+        """The class number of each labelled index, in the order the labels arrived.
+
+        Where an example has several votes, it is their consensus.
+        """
         return self.al_link.job().labels()
 
     @property

@@ -57,6 +57,9 @@ class Embedder:
     Args:
         embed: The user's function, if the head is not to be looked for.
         prepare: Takes a batch to the device, through the same hooks as a training batch.
+
+    Attributes:
+        progress: Is told how many batches of a pass are done, and of how many.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class Embedder:
         prepare: Callable[[Any], Any],
     ) -> None:
         self._trainer, self._loaders, self._prepare = trainer, loaders, prepare
+        self.progress: Callable[[int, int], None] = lambda done, total: None
         self._embed: Any = embed and partial(embed, trainer.lightning_module)
 
     def probe(self) -> int | None:
@@ -103,14 +107,15 @@ class Embedder:
                 start = number * loader.batch_size
                 for part in parts:
                     values = self._embed_part(part)
-                    whole = whole or empty_embedding(indices, *values, device)
+                    whole = whole or _empty(indices, *values, device)
                     rows: Any = slice(start, start + part.size)
                     if part.rows is not None:
                         positions, first = np.unique(part.rows, return_index=True)
                         rows, kept = start + positions[positions >= 0], first[positions >= 0]
                         values = values[0][kept], None if values[1] is None else values[1][kept]
-                    fill(whole, rows, *values)
+                    _fill(whole, rows, *values)
                     found[rows] = True
+                self.progress(number + 1, len(loader))
         return whole and whole.only(found)
 
     def _embed_part(self, part: Part) -> tuple[Tensor, Tensor | None]:
@@ -161,7 +166,7 @@ def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
         own.update(before)
 
 
-def empty_embedding(
+def _empty(
     indices: np.ndarray, features: Tensor, outputs: Tensor | None, device: torch.device
 ) -> Embedding:
     """With room for ``indices``, in rows like the given ones."""
@@ -172,7 +177,18 @@ def empty_embedding(
     return Embedding(indices, empty(features), None if outputs is None else empty(outputs))
 
 
-def fill(whole: Embedding, rows: Any, features: Tensor, outputs: Tensor | None) -> None:
+def joined(parts: list[Embedding], device: torch.device) -> Embedding | None:
+    """One embedding from several that have no index in common."""
+    if not parts:
+        return None
+    indices = np.sort(np.concatenate([part.indices for part in parts]))
+    whole = _empty(indices, parts[0].features, parts[0].outputs, device)
+    for part in parts:
+        _fill(whole, whole.rows_of(part.indices), part.features, part.outputs)
+    return whole
+
+
+def _fill(whole: Embedding, rows: Any, features: Tensor, outputs: Tensor | None) -> None:
     for target, values in ((whole.features, features), (whole.outputs, outputs)):
         if target is not None and values is not None:
             target[rows] = values.to(target)

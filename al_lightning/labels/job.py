@@ -7,15 +7,13 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from al_lightning.labels.ids import Fingerprint, Ids, changed_examples
 from al_lightning.labels.records import (
     ANSWER,
-    CORRECTION,
     RELABEL,
     REOPENING,
     AnswerRecord,
@@ -25,6 +23,7 @@ from al_lightning.labels.records import (
     Shown,
 )
 from al_lightning.labels.store import LabelStore, LabelStoreError, Mode
+from al_lightning.labels.votes import Annotator, Dispute, Tally
 from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.base import AsTarget, Target, Value
 from al_lightning.tasks.classes import ClassChange, Classes
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     import numpy as np
     from PIL.Image import Image
 
+T = TypeVar("T")
 MOST_PICTURES = 100  # of a round's picks, and of its suspects
 
 
@@ -98,7 +98,7 @@ class LabelingJob:
         self.pool = range(ids.size) if pool is None else pool
         self.records = Records()
         self.first_free_query = 0
-        self._arrivals: tuple[int, dict[int, list[str]]] = 0, {}
+        self._known: dict[object, Any] = {}
         self._changing = False
 
     @classmethod
@@ -119,14 +119,20 @@ class LabelingJob:
 
         With ``up_to``, only answers that this round may train on are looked at.
         """
-        values = {}
-        for id_, rows in self.records.standing.items():
-            if len(rows) > 1:
-                if rows := [row for row in rows if up_to is None or row.round <= up_to]:
-                    values[id_] = self._settled(rows)
-            elif up_to is None or rows[0].round <= up_to:
-                values[id_] = rows[0].value
-        return values
+        return self._remembered(("values", up_to), lambda: self.tally(up_to).values())
+
+    def tally(self, up_to: int | None = None) -> Tally:
+        return self._remembered(("tally", up_to), lambda: Tally(self.records, self.task, up_to))
+
+    def annotators(self) -> list[Annotator]:
+        return self.tally().annotators()
+
+    def disputes(self) -> list[Dispute]:
+        tally, values = self.tally(), self.values()
+        return [
+            Dispute(id_, values[id_], [(row.annotator, row.value) for row in tally.votes[id_]])
+            for id_ in tally.disputed
+        ]
 
     def labels(self, up_to: int | None = None) -> dict[int, Target]:
         """The target of each labelled index. Labels of examples that are gone stay in the store."""
@@ -163,7 +169,8 @@ class LabelingJob:
 
     def arrivals(self) -> dict[int, list[str]]:
         """For each round, the ids that have a label which it is the first to train on."""
-        if self._arrivals[0] != (seen := len(self.records.answers)):
+
+        def find() -> dict[int, list[str]]:
             rounds: dict[int, dict[str, None]] = {}
             values = self.values()
             for id_, rows in self.records.standing.items():
@@ -171,16 +178,18 @@ class LabelingJob:
                     for row in rows:
                         if row.value is not None:
                             rounds.setdefault(row.round, {})[id_] = None
-            self._arrivals = seen, {number: list(ids) for number, ids in rounds.items()}
-        return self._arrivals[1]
+            return {number: list(ids) for number, ids in rounds.items()}
+
+        return self._remembered("arrivals", find)
 
     def picks(self, round_: int) -> list[str]:
-        """The ids that were newly labelled for a round. Starting labels are not among them."""
+        """The ids that were answered for a round. Starting labels are not among them."""
         start, standing = self.examples.start if self.examples else (), self.records.standing
         return [
             id_
             for id_ in self.arrivals().get(round_, ())
-            if standing[id_][0].source != "start" and self.ids.index(id_) not in start
+            if standing[id_][0].round < round_  # a second opinion
+            or (standing[id_][0].source != "start" and self.ids.index(id_) not in start)
         ]
 
     def shown(self, id_: str, *, thumbnail: bool = False) -> Shown:
@@ -210,13 +219,11 @@ class LabelingJob:
             for rows in (picks, self.records.rounds[round_].suspects)
         ]
 
-    def _settled(self, rows: list[AnswerRecord]) -> Value:
-        """The last correction, or else the commonest answer. The first of equals wins."""
-        if corrections := [row for row in rows if row.kind == CORRECTION]:
-            return corrections[-1].value
-        latest = {row.annotator or row.query: row.value for row in rows if row.value is not None}
-        counts = Counter(repr(self.task.target(value)) for value in latest.values())
-        return max(latest.values(), key=lambda v: counts[repr(self.task.target(v))], default=None)
+    def _remembered(self, key: object, find: Callable[[], T]) -> T:
+        """The result of ``find``, until the records change. Callers must not edit it."""
+        if key not in self._known:
+            self._known[key] = find()
+        return self._known[key]
 
     # Changes
 
@@ -251,6 +258,8 @@ class LabelingJob:
     def take(self, tables: Mapping[str, list[Any]]) -> None:
         """Add rows that are stored already, or need not be."""
         self.records.add(**tables)
+        if any(tables.values()):
+            self._known = {}
         if tables.get("class_changes"):
             self.task = self.task.with_classes(Classes(self.records.class_changes))
 
@@ -360,7 +369,7 @@ class LabelingJob:
         try:
             if known and facts.get("task", wanted.name) != wanted.name:
                 raise ValueError(f"it was made for `task={facts['task']!r}`. Pass that")
-            changes = _class_changes(stored, wanted, in_use=bool(known))
+            changes = wanted.class_changes_from(stored, in_use=bool(known))
             size = facts.get("size", self.ids.size)
             return changes, now, changed_examples(self.ids, known, size, before, now)
         except ValueError as reason:
@@ -443,40 +452,13 @@ class LabelingJob:
         self.add(
             questions=[q._replace(guess=ours(q.guess), ranking=None) for q in news.questions],
             submissions=list(news.submissions),
+            verdicts=[v._replace(value=ours(v.value)) for v in news.tables()["verdicts"]],
             answers=[answer._replace(value=ours(answer.value)) for answer in news.answers],
             rounds=[
                 row._replace(suspects=[s._replace(guess=ours(s.guess)) for s in row.suspects])
                 for row in news.rounds.values()
             ],
         )
-
-
-def check_earlier(
-    records: Records, size: int, before: Mapping[str, Fingerprint], job: LabelingJob
-) -> None:
-    """Refuse a checkpoint's ``records``, if they are of other data or classes than ``job``."""
-    known = records.known_ids()
-    now = job.examples.fingerprints(()) if job.examples else {}
-    theirs, ours = Classes(records.class_changes), Classes(job.records.class_changes)
-    try:
-        if not ours.once_were(theirs.names):
-            _class_changes(theirs, job.task, in_use=bool(known))
-        changed_examples(job.ids, known, size, before, now)
-    except ValueError as reason:
-        raise ValueError(f"The checkpoint's labels do not fit this run: {reason}.") from None
-
-
-def _class_changes(stored: Classes, wanted: Task, *, in_use: bool) -> list[ClassChange]:
-    """A run that names no classes takes the stored names, if it has as many."""
-    if wanted.given is None and len(wanted.classes) in (0, len(stored)):
-        return []
-    if wanted.given is None and stored and in_use:
-        raise ValueError(
-            f"it was made for {len(stored)} classes, and the model's head gives "
-            f"{len(wanted.classes)} logits. Make them agree or, to add classes, pass `classes` "
-            "with the new ones last"
-        )
-    return stored.changes_to(wanted.classes.names, in_use=in_use)
 
 
 def _warn(message: str) -> None:

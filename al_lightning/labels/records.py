@@ -65,6 +65,15 @@ class AnswerRecord(NamedTuple):
     time: str = ""
 
 
+class Verdict(NamedTuple):
+    """The consensus on an example's ``votes`` votes, as a trainer found it with the features."""
+
+    id: str
+    value: Value
+    round: int
+    votes: int
+
+
 class Suspect(NamedTuple):
     """A label that looks wrong, and the value that it is likelier to be."""
 
@@ -93,6 +102,7 @@ ROW_TYPES: dict[str, Any] = {
     "questions": QuestionRecord,
     "submissions": Submission,
     "answers": AnswerRecord,
+    "verdicts": Verdict,
     "rounds": RoundRecord,
 }
 
@@ -110,6 +120,7 @@ class Records:
         self.questions: list[QuestionRecord] = []
         self.submissions: dict[Submission, None] = {}
         self.answers: list[AnswerRecord] = []
+        self.verdicts: dict[str, list[Verdict]] = defaultdict(list)
         self.rounds: dict[int, RoundRecord] = {}
         self.standing: dict[str, list[AnswerRecord]] = {}
         self.asked: dict[str, list[QuestionRecord]] = defaultdict(list)
@@ -120,7 +131,8 @@ class Records:
         self.add(**tables)
 
     def tables(self) -> dict[str, list[Any]]:
-        rows: Any = self.class_changes, self.questions, self.submissions, self.answers
+        verdicts = [verdict for own in self.verdicts.values() for verdict in own]
+        rows: Any = self.class_changes, self.questions, self.submissions, self.answers, verdicts
         return dict(zip(ROW_TYPES, map(list, (*rows, self.rounds.values())), strict=True))
 
     def known_ids(self) -> list[str]:
@@ -153,6 +165,7 @@ class Records:
             questions=(row for row in self.questions if row.id not in other.asked),
             submissions=(row for row in self.submissions if row.id not in other.asked),
             answers=(row for row in self.answers if row.id not in answered),
+            verdicts=(row for row in self.tables()["verdicts"] if row.id not in answered),
             rounds=(row for row in self.rounds.values() if row.round not in other.rounds),
         )
 
@@ -174,6 +187,7 @@ class Records:
         questions: Iterable[QuestionRecord] = (),
         submissions: Iterable[Submission] = (),
         answers: Iterable[AnswerRecord] = (),
+        verdicts: Iterable[Verdict] = (),
         rounds: Iterable[RoundRecord] = (),
     ) -> None:
         self.class_changes += class_changes
@@ -185,6 +199,8 @@ class Records:
             self._next_round = max(self._next_round, question.round)
         for answer in answers:
             self._apply(answer)
+        for verdict in verdicts:
+            self.verdicts[verdict.id].append(verdict)
         for row in rounds:
             self.rounds[row.round] = row._replace(suspects=[Suspect(*s) for s in row.suspects])
             self._next_round = max(self._next_round, row.round + 1)

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import LabelingJob, Reply
-from al_lightning.labels.records import QuestionRecord, Submission
+from al_lightning.labels.records import RELABEL, QuestionRecord, Submission
 from al_lightning.labels.store import LabelStoreError
 
 
@@ -26,6 +26,8 @@ class Question:
         query: The number of the query that it is part of, from 0.
         guess: The name of the class that the model predicts, once there is a trained model.
         confidence: The model's probability for that class.
+        answered_by: For a second opinion, the annotator of each answer so far, or None where it
+            has no name. Put it to someone else.
     """
 
     index: int
@@ -33,6 +35,18 @@ class Question:
     query: int
     guess: str | None = None
     confidence: float | None = None
+    answered_by: tuple[str | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A label with the name of who gave it: a person, an LLM or a rule.
+
+    An oracle may return one in place of a bare label, or a list of them for several votes.
+    """
+
+    label: Any
+    annotator: str | None = field(default=None, kw_only=True)
 
 
 class Backlog(NamedTuple):
@@ -74,7 +88,8 @@ class Oracle(ABC):
     def collect(self, questions: Sequence[Question]) -> Mapping[int, Any]:
         """Return the labels that have arrived for these open questions, by ``index``.
 
-        A label is a class number or name, or None for a skip. Leave out what is still unanswered.
+        A label is a class number or name, an ``Answer``, or None for a skip. Leave out what is
+        still unanswered.
         """
 
     def wait(self, backlog: Backlog) -> bool:
@@ -87,6 +102,13 @@ class Oracle(ABC):
     def demand(self, backlog: Backlog) -> int:
         """How many more questions to choose now. By default, one query at a time."""
         return 0 if backlog.open > backlog.audit or backlog.fresh else backlog.query_size
+
+    def can_ask_again(self, index: int, answered_by: Sequence[str | None]) -> bool:
+        """Whether someone else could give a second opinion on this example."""
+        return True
+
+    def progress(self, done: int, total: int) -> None:  # noqa: B027
+        """Called after each batch of a pass over the pool."""
 
     def instructions(self, questions: Sequence[Question]) -> str:
         """What to tell the user when the run ends with these questions open."""
@@ -117,6 +139,7 @@ def ask(oracle: Oracle, job: LabelingJob, records: Sequence[QuestionRecord]) -> 
 
 
 def questions_of(job: LabelingJob, records: Sequence[QuestionRecord]) -> list[Question]:
+    votes = job.tally().votes if any(record.purpose == RELABEL for record in records) else {}
     return [
         Question(
             job.ids.index(record.id),
@@ -124,6 +147,7 @@ def questions_of(job: LabelingJob, records: Sequence[QuestionRecord]) -> list[Qu
             record.query,
             None if record.guess is None else job.task.spell(record.guess),
             record.confidence,
+            tuple(vote.annotator for vote in votes.get(record.id, ())),
         )
         for record in records
     ]
@@ -139,21 +163,27 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
     replies, faults = [], []
     for key, label in labels.items():
         index = key.item() if hasattr(key, "item") else key
-        try:
-            if index not in asked:
-                is_index = isinstance(index, int) and 0 <= index < job.ids.size
-                if is_index and job.ids[index] in job.records.standing:
-                    continue  # a service may list its old answers too
-                raise ValueError(f"the answer {label!r:.80} was not asked for")
-            value = None if label is None else job.task.parse(label)
-            replies.append(Reply(asked[index], value, source))
-        except ValueError as fault:
-            faults.append(f"for index {index!r}, {fault}")
+        if index not in asked:  # a service may list its old answers too
+            is_index = isinstance(index, int) and 0 <= index < job.ids.size
+            if not (is_index and job.ids[index] in job.records.standing):
+                faults.append(f"for index {index!r}, the answer {label!r:.80} was not asked for")
+            continue
+        for answer in _as_answers(label):
+            try:
+                value = None if answer.label is None else job.task.parse(answer.label)
+                name = None if answer.annotator is None else str(answer.annotator)
+                replies.append(Reply(asked[index], value, source, annotator=name or None))
+            except ValueError as fault:
+                faults.append(f"for index {index!r}, {fault}")
     try:
         job.answer(replies)
     except LabelStoreError as error:
-        rows = [(reply.id, job.task.spell(reply.value)) for reply in replies]
-        table = table_bytes(("id", "label"), rows).decode("utf-8-sig").replace("\r\n", "\n")
+        rows: list[Any] = [(reply.id, job.task.spell(reply.value)) for reply in replies]
+        header: tuple[str, ...] = ("id", "label")
+        if any(reply.annotator for reply in replies):
+            rows = [(*row, reply.annotator) for row, reply in zip(rows, replies, strict=True)]
+            header += ("annotator",)
+        table = table_bytes(header, rows).decode("utf-8-sig").replace("\r\n", "\n")
         raise LabelStoreError(
             f"{error} Earlier answers are safe. So that these last ones aren't bought again, "
             f"save them as a CSV file for `al-lightning labels import`:\n{table.rstrip()}"
@@ -163,3 +193,9 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
             f"The oracle returned an unknown class: {'; '.join(faults)}. Return a class number, a "
             f"name from `classes`, or None to skip. The other {len(replies)} answers were kept."
         )
+
+
+def _as_answers(label: Any) -> Sequence[Answer]:
+    if isinstance(label, list | tuple) and label and all(isinstance(a, Answer) for a in label):
+        return label
+    return [label if isinstance(label, Answer) else Answer(label)]

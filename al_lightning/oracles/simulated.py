@@ -3,13 +3,14 @@
 import random
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any
 
 from typing_extensions import override
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.labels.job import LabelingJob
-from al_lightning.oracles.base import Oracle, Question
+from al_lightning.oracles.base import Answer, Oracle, Question
 from al_lightning.oracles.function import labels_by_index
 from al_lightning.tasks import Classification, Task
 from al_lightning.tasks.base import AsTarget
@@ -28,9 +29,13 @@ class SimulatedOracle(Oracle):
     def collect(self, questions: Sequence[Question]) -> dict[int, Any]:
         labels = labels_by_index(self([question.index for question in questions]), questions)
         return {
-            index: label if label is None or isinstance(label, str) else AsTarget(label)
+            index: label if isinstance(label, Answer | str | None) else AsTarget(label)
             for index, label in labels.items()
         }
+
+    @override
+    def can_ask_again(self, index: int, answered_by: Sequence[str | None]) -> bool:
+        return False  # the answer would be the same
 
 
 class OwnTargets(SimulatedOracle):
@@ -103,3 +108,39 @@ class NoisyOracle(SimulatedOracle):
             return self._targets[index]
         shift = 1 if self.kind == "pair" else 1 + int(draw() * (self.num_classes - 1))
         return (self._targets[index] + shift) % self.num_classes
+
+
+class ReplayOracle(Oracle):
+    """Answer with recorded votes: an example's first one, and its next for each second opinion.
+
+    Args:
+        votes: ``[V, 3]``: the example's index, the annotator's number or name, and the class
+            number. An example without any is skipped.
+    """
+
+    is_free = True
+
+    def __init__(self, votes: Iterable[Sequence[Any]]) -> None:
+        self._votes: dict[int, list[Answer]] = {}
+        task = Classification()
+        for row in votes.tolist() if hasattr(votes, "tolist") else votes:
+            if not (isinstance(row, Sequence) and len(row) == 3 and isinstance(row[0], Integral)):
+                raise ValueError(
+                    f"Each of `votes` must be an index, an annotator and a class, got {row!r:.80}."
+                )
+            answer = Answer(AsTarget(task.value(row[2])), annotator=row[1])
+            self._votes.setdefault(int(row[0]), []).append(answer)
+
+    @override
+    def collect(self, questions: Sequence[Question]) -> dict[int, Any]:
+        return {q.index: self._next(q.index, q.answered_by) for q in questions}
+
+    @override
+    def can_ask_again(self, index: int, answered_by: Sequence[str | None]) -> bool:
+        return self._next(index, answered_by) is not None
+
+    def _next(self, index: int, answered_by: Sequence[str | None]) -> Answer | None:
+        votes = self._votes.get(index, [])
+        named = [vote for vote in votes if str(vote.annotator) not in answered_by]
+        nameless = [vote for vote in votes if vote.annotator is None][: answered_by.count(None)]
+        return next((vote for vote in named if not any(vote is used for used in nameless)), None)

@@ -6,7 +6,7 @@
 import base64
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from al_lightning._files import write_whole
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import MOST_PICTURES, LabelingJob
 from al_lightning.labels.store import STORE_NAME
+from al_lightning.labels.votes import Annotator
 
 FORMAT_VERSION = 1
 _LONGEST_TEXT = 500
@@ -46,6 +47,8 @@ class Run(NamedTuple):
     class_counts: dict[str, int]
     rounds: list[Row]
     examples: dict[int, list[list[Example]]] | None = None
+    annotators: Sequence[Annotator] = ()
+    disputes: Sequence[Sequence[Any]] = ()  # id, label, text, and each vote's annotator and label
 
     @property
     def metric_names(self) -> list[str]:
@@ -60,7 +63,14 @@ def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any], last_round:
         for number, row in sorted(job.records.rounds.items())
         if number <= last_round
     ]
-    return Run(folder, settings, {name: counts[name] for name in job.task.classes.names}, rounds)
+    spell = job.task.spell
+    disputes = [
+        (id_, spell(value), (shown.text or "")[:_LONGEST_TEXT], [(by, spell(v)) for by, v in votes])
+        for id_, value, votes in job.disputes()[:MOST_PICTURES]
+        for shown in [job.shown(id_)]
+    ]
+    balance = {name: counts[name] for name in job.task.classes.names}
+    return Run(folder, settings, balance, rounds, None, job.annotators(), disputes)
 
 
 def examples_of(job: LabelingJob, round_: int) -> list[list[Example]]:
@@ -87,6 +97,8 @@ def write(run: Run) -> None:
         settings=run.settings,
         class_counts=run.class_counts,
         rounds=[row._asdict() for row in run.rounds],
+        annotators=run.annotators,
+        disputes=run.disputes,
     )
     names = ["test_acc", *(name for name in run.metric_names if name != "test_acc")]
     rows = [(row.round, row.labeled, *map(row.metrics.get, names)) for row in run.rounds]
@@ -135,7 +147,16 @@ def find(places: Iterable[Path]) -> list[Run]:
 def _from_files(path: Path) -> Run:
     saved = _load(path)
     rounds = [Row(**row) for row in saved["rounds"]]
-    return Run(path.parent, saved["settings"], saved["class_counts"], rounds)
+    annotators = [Annotator(*row) for row in saved.get("annotators", ())]
+    return Run(
+        path.parent,
+        saved["settings"],
+        saved["class_counts"],
+        rounds,
+        None,
+        annotators,
+        saved.get("disputes", ()),
+    )
 
 
 def _from_store(path: Path) -> Run:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from al_lightning.tasks.classes import Classes, class_names
+from al_lightning.tasks.classes import ClassChange, Classes, class_names
 from al_lightning.tasks.spelling import SKIP_WORDS, Names
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Value = Any  # an answer as the store holds it: JSON, with classes by identity. None is a skip
 Target = Any  # an answer as `data.labels` gives it, with classes by number
+Votes = list[tuple[int, int, Target]]  # row, annotator, target
 
 
 class AsTarget(NamedTuple):
@@ -76,6 +77,18 @@ class Task(ABC):
     def with_classes(self, classes: Classes) -> Self:
         return type(self)(classes, self.given)
 
+    def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
+        """As ``Classes.changes_to``. A run that names no classes takes the stored names."""
+        if self.given is None and len(self.classes) in (0, len(stored)):
+            return []
+        if self.given is None and stored and in_use:
+            raise ValueError(
+                f"it was made for {len(stored)} classes, and the model's head gives "
+                f"{len(self.classes)} logits. Make them agree or, to add classes, pass `classes` "
+                "with the new ones last"
+            )
+        return stored.changes_to(self.classes.names, in_use=in_use)
+
     @property
     def skip_word(self) -> str:
         """What a person types for an example that can't be labelled."""
@@ -103,6 +116,10 @@ class Task(ABC):
     @abstractmethod
     def value(self, target: Any) -> Value:
         """The inverse of ``target``, also for the targets of the user's data set."""
+
+    @abstractmethod
+    def consensus(self, votes: Votes, known: dict[int, Target], features: Any) -> Sequence[Target]:
+        """The target of each row. Those ``known`` are certain, and ``features`` may be None."""
 
     # The user's data set and model
 
@@ -144,8 +161,12 @@ class Task(ABC):
         """The model's answer for each row of ``outputs``."""
 
     @abstractmethod
-    def misfit(self, outputs: Tensor, targets: Sequence[Target]) -> Tensor:
-        """How badly each row of ``outputs`` fits its target."""
+    def suspicion(self, pool: Pool, votes: Votes) -> list[tuple[float, Value]]:
+        """For each label of ``pool``, how likely it is wrong, and the likelier value."""
+
+    @abstractmethod
+    def second_opinions(self, pool: Pool, votes: Votes, count: int, closed: list[int]) -> list[int]:
+        """The labelled rows, at most ``count``, that are worth an answer more than new ones are."""
 
     @abstractmethod
     def estimate(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
 
-from al_lightning.tasks.base import AsTarget, Guess, ModelFacts, Task
+from al_lightning.tasks.base import AsTarget, Guess, ModelFacts, Task, Votes
 from al_lightning.tasks.classes import Classes, numbered
 from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
 
@@ -63,6 +63,13 @@ class Classification(Task):
             return self.classes.identity(int(number))
         expected = f"from 0 to {count - 1}" if count else "from 0"
         raise ValueError(f"{number!r:.80} is not a class number {expected}")
+
+    @override
+    def consensus(self, votes: Votes, known: dict[int, int], features: Any) -> list[int]:
+        from al_lightning.quality import consensus
+
+        found = consensus(votes, num_classes=len(self.classes), features=features, known=known)
+        return found.probabilities.argmax(1).tolist()
 
     @override
     def check_field(self, own: Any) -> None:
@@ -141,12 +148,18 @@ class Classification(Task):
         ]
 
     @override
-    def misfit(self, outputs: Tensor, targets: Sequence[int]) -> Tensor:
-        import torch
+    def suspicion(self, pool: Pool, votes: Votes) -> list[tuple[float, int]]:
+        from al_lightning.quality.suspects import review
 
-        from al_lightning.robust import noise_scores
+        found = review(pool, votes=votes)
+        likelier = map(self.classes.identity, found.likelier.tolist())
+        return list(zip(found.suspicion.tolist(), likelier, strict=True))
 
-        return noise_scores(_logits(outputs), torch.tensor(targets, device=outputs.device))
+    @override
+    def second_opinions(self, pool: Pool, votes: Votes, count: int, closed: list[int]) -> list[int]:
+        from al_lightning.quality.relabel import second_opinions
+
+        return second_opinions(pool, votes, (), closed=closed, count=count)
 
     @override
     def estimate(

@@ -203,3 +203,82 @@ def test_embed_serves_for_the_rest():
     torch.testing.assert_close((pool.features, pool.logits), embed(model, train.tensors))
     with pytest.raises(ValueError, match=r"`embed` must return \(features, logits\)"):
         first_pool(model, train, embed=lambda model, batch: model(batch[0]))
+
+
+class LowRank(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.base, self.down, self.up = nn.Linear(5, 3), nn.Linear(5, 2), nn.Linear(2, 3)
+
+    def forward(self, x):
+        return self.base(x) + self.up(self.down(x))
+
+
+def adapted(kind, **options):
+    peft = pytest.importorskip("peft")
+    config = getattr(peft, kind)(target_modules=["1"], **options)
+    return peft.get_peft_model(nn.Sequential(nn.Tanh(), nn.Linear(5, 3)), config)
+
+
+@pytest.mark.parametrize("has_forward", [True, False])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Sequential(nn.Tanh(), LowRank()),
+        lambda: adapted("LoraConfig", r=2),
+        lambda: adapted("LoraConfig", r=3, init_lora_weights=False, use_dora=True),
+        lambda: adapted("IA3Config", feedforward_modules=[], init_ia3_weights=False),
+    ],
+)
+def test_an_adapter_around_the_head_is_part_of_it(build, has_forward):
+    class Steps(Still):
+        def __init__(self, net):
+            super().__init__()
+            self.net = net.eval()
+
+        def training_step(self, batch):
+            return F.cross_entropy(self.net(batch[0]), batch[1])
+
+    model, inputs = (Around if has_forward else Steps)(build()), blobs(8).tensors[0]
+    pool = first_pool(model, blobs(8))
+    torch.testing.assert_close((pool.features, pool.logits), (inputs.tanh(), model.net(inputs)))
+
+
+def test_a_projection_that_runs_after_the_head_is_not_taken_for_it():
+    class Contrastive(Still):
+        def __init__(self):
+            super().__init__()
+            self.head, self.projection = nn.Linear(5, 3), nn.Linear(5, 3)
+
+        def training_step(self, batch):
+            logits, projected = self.head(batch[0]), self.projection(batch[0])
+            return F.cross_entropy(logits, batch[1].long()) + projected.square().mean()
+
+    model = Contrastive()
+    torch.testing.assert_close(first_pool(model, blobs(8)).logits, model.head(blobs(8).tensors[0]))
+
+
+@pytest.mark.parametrize(("family", "side"), [("GPT2", "right"), ("Llama", "left")])
+def test_a_decoder_s_classifier_gives_its_last_real_token(family, side):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=20, intermediate_size=8, num_labels=3, pad_token_id=0, **sizes
+    )
+
+    class Text(Still):
+        def __init__(self):
+            super().__init__()
+            self.net = getattr(transformers, f"{family}ForSequenceClassification")(config).eval()
+
+        def training_step(self, batch):
+            return self.net(**batch).loss
+
+    lengths = 2 + torch.arange(8) % 4
+    mask = (torch.arange(5) < lengths[:, None]).long().flip([1] if side == "left" else [])
+    inputs = {"input_ids": torch.randint(1, 20, (8, 5)) * mask, "attention_mask": mask}
+    model = Text()
+    pool = first_pool(model, StackDataset(**inputs), oracle=Oracle())
+    output = model.net(**inputs, output_hidden_states=True)
+    last = output.hidden_states[-1][torch.arange(8), lengths - 1 if side == "right" else -1]
+    torch.testing.assert_close((pool.features, pool.logits), (last, output.logits))

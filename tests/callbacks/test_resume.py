@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -158,3 +159,25 @@ def test_a_checkpoint_from_before_the_callback_starts_a_run_from_its_weights():
     run = Run().fit(ckpt_path="plain.ckpt")
     assert run.model.epoch_sizes() == [6, 6, 12, 12, 18, 18]
     assert torch.equal(run.model.first_weights[4], model.head.weight)
+
+
+@pytest.mark.parametrize("move", [shutil.copytree, shutil.move])
+def test_a_copied_job_resumes_with_its_own_store(move):
+    saver = ModelCheckpoint("job/saved", "last")
+    options = {"default_root_dir": "job/logs", "data": {"oracle": Oracle()}}
+    store = Run(saver, selection={"budget": 12}, **options).fit().data.store
+    before = store.read_bytes()
+    move("job", "copy")
+    resumed = Run(data={"oracle": Oracle()}).fit(ckpt_path="copy/saved/last.ckpt")
+    assert resumed.data.store == Path("copy/logs", store.name).resolve()
+    assert len(module(store=resumed.data.store).labels) == 18
+    assert move is shutil.move or store.read_bytes() == before
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5])
+def test_a_checkpoint_that_is_cut_short_points_to_the_store(share):
+    Run(data={"store": "labels.db"}).fit().trainer.save_checkpoint("run.ckpt")
+    content = Path("run.ckpt").read_bytes()
+    Path("run.ckpt").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(RuntimeError, match=r"run\.ckpt is cut short.*store alone is enough"):
+        Run(data={"store": "labels.db"}).fit(ckpt_path="run.ckpt")

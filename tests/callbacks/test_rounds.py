@@ -7,7 +7,8 @@ from torch import nn
 from torch.utils.data import Dataset, TensorDataset
 
 from al_lightning import ActiveLearning, MaxiMinSelection, RobustLoss
-from al_lightning.selectors import Margin, Random
+from al_lightning.selectors import KernelMaxiMin, Margin, Random, ReLUMaxiMin
+from al_lightning.selectors.base import BaseSelector
 from tests.kit import Net, Oracle, Run, Unlabeled, Validated, blobs, module
 
 
@@ -72,8 +73,19 @@ def test_reset_decides_where_a_round_starts(reset):
 
 @pytest.mark.parametrize("head", ["kernel", "relu"])
 @pytest.mark.parametrize("score", ["damped", "data", "norm"])
-def test_each_head_and_score_runs(head, score):
+def test_each_head_and_score_buys_what_its_selector_picks(head, score, monkeypatch):
+    kind, calls = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}[head], []
+    real = kind.select_with_scores
+
+    def noting(self, *arguments, **options):
+        picks = real(self, *arguments, **options)
+        if type(self) is kind:
+            calls.append((self.score, picks.rows.tolist()))
+        return picks
+
+    monkeypatch.setattr(BaseSelector, "select_with_scores", noting)
     run = Run(selection={"head": head, "score": score, "budget": 9, "query_size": 6}).fit()
+    assert calls == [(score, record.queried) for record in run.selection.history]
     assert run.counts == [6, 9]
 
 

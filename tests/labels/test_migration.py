@@ -1,0 +1,90 @@
+"""A version 1 store becomes version 2 whole, wherever the migration is killed."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.store import LabelStore, LabelStoreError
+
+RELEASE = Path(__file__).parents[1] / "releases" / "release_1"
+STORES = sorted(path for path in RELEASE.rglob("*.db") if path.name != "features.db")
+
+
+def query(statement, path="labels.db"):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(statement).fetchall()
+
+
+def content(mode):
+    with LabelingJob.of_store("labels.db", mode) as job:
+        tables = job.records.tables()
+        tables["class_changes"] = [change[:4] for change in tables["class_changes"]]
+        return tables, sorted(job.ids), job.store.fingerprints()
+
+
+def fullest():
+    return max(STORES, key=lambda path: path.stat().st_size)
+
+
+@pytest.mark.parametrize("store", STORES, ids=lambda path: str(path.relative_to(RELEASE)))
+def test_reading_changes_nothing_and_writing_migrates_after_a_backup(store):
+    shutil.copy(store, "labels.db")
+    rows = query("SELECT id, label, round, source, time FROM answers ORDER BY position")
+    before = content("read")
+    assert Path("labels.db").read_bytes() == store.read_bytes()
+    assert [(a.id, a.value, a.round, a.source, a.time) for a in before[0]["answers"]] == rows
+
+    assert content("write") == before
+    assert query("PRAGMA user_version") == [(2,)]
+    assert query("SELECT id, label, round, source, time FROM answers", "labels.db.v1.bak") == rows
+    with LabelingJob.of_store("labels.db", "read") as job:
+        assert job.values() == {id_: label for id_, label, *_ in rows}
+
+
+def migrate_until(statements):
+    def connect(*arguments, **options):
+        database = real(*arguments, **options)
+        database.execute("PRAGMA cache_size = 1")  # pages reach the file in mid-transaction
+        database.set_trace_callback(
+            lambda _: next(counter) == statements and os.kill(os.getpid(), signal.SIGKILL)
+        )
+        return database
+
+    counter, real, sqlite3.connect = count(), sqlite3.connect, connect
+    with LabelStore("labels.db", "write"):
+        os._exit(0)
+
+
+def test_a_kill_at_any_statement_loses_nothing():
+    shutil.copy(fullest(), "labels.db")
+    expected, versions = content("read"), set()
+    for statements in count():  # each try starts from what the last one left
+        process = multiprocessing.get_context("fork").Process(
+            target=migrate_until, args=[statements]
+        )
+        process.start()
+        process.join(60)
+        assert content("read") == expected
+        versions.add(query("PRAGMA user_version")[0][0])
+        if process.exitcode == 0:
+            break
+        assert process.exitcode == -signal.SIGKILL
+    assert statements > 30
+    assert versions == {1, 2}
+
+
+def test_a_store_that_a_run_of_release_1_holds_is_not_migrated_under_it():
+    shutil.copy(fullest(), "labels.db")
+    with closing(sqlite3.connect("labels.db.lock")) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(LabelStoreError, match="in use by another run"):
+            content("write")
+    assert query("PRAGMA user_version") == [(1,)]
