@@ -1,6 +1,6 @@
 """The LightningModule that the command trains."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -8,7 +8,11 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from al_lightning.models.networks import Standardize, network, suited_to
+from al_lightning.quality.head import tune_head
+from al_lightning.robust import RobustLoss
+from al_lightning.selectors import Pool
 
+_MOST_UNLABELED = 8192  # that help to tune a head
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 
 
@@ -22,6 +26,7 @@ class Classifier(LightningModule):
         name: str,
         lr: float,
         weight_decay: float,
+        tune: bool,
     ) -> None:
         super().__init__()
         shape = pool.shape[1:]
@@ -29,6 +34,32 @@ class Classifier(LightningModule):
         self.network = network(self.name, shape, classes)
         cast(Standardize, self.network[0]).fit(pool)
         self.loss, self.lr, self.weight_decay = loss, lr, weight_decay
+        self._features = pool if tune and self.name == "linear" and pool.ndim == 2 else None
+        self._centre: list[Tensor] = []
+        self._strength = 0.0
+
+    def on_round_start(self) -> None:
+        """Start a linear head where the labels suggest, and choose how near there it must stay."""
+        if self._features is None:
+            return
+        labels = cast(Any, self.trainer).datamodule.al_targets.labels
+        labeled, head = (
+            torch.tensor(list(labels), dtype=torch.long),
+            cast(nn.Linear, self.network[-1]),
+        )
+        order = torch.randperm(len(self._features), generator=torch.Generator().manual_seed(0))
+        rows = torch.cat([labeled, order[~torch.isin(order, labeled)][:_MOST_UNLABELED]])
+        with torch.no_grad():
+            inputs = self.network[0](self._features[rows].to(self.device)).float()
+        pool = Pool(
+            inputs,
+            labeled=range(len(labels)),
+            labels=[*labels.values()],
+            num_classes=len(head.bias),
+        )
+        weight, bias, self._strength = tune_head(pool, robust=isinstance(self.loss, RobustLoss))
+        head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        self._centre = [parameter.detach().clone() for parameter in head.parameters()]
 
     @override
     def forward(self, inputs: Tensor) -> Tensor:
@@ -38,6 +69,8 @@ class Classifier(LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         inputs, targets = batch
         loss = self.loss(self(inputs), targets)
+        for parameter, centre in zip(self.network.parameters(), self._centre, strict=False):
+            loss = loss + self._strength / 2 * (parameter - centre).square().sum()
         if (self.global_step + 1) % _LOG_EVERY == 0:  # logging costs as much as a small step
             self.log("train_loss", loss)
         return loss

@@ -162,7 +162,7 @@ def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[str, int | N
         unknown_id=f"The data has ids such as {next(iter(pool.examples))!r}. Correct or delete it",
     )
     reader.read(path)
-    replies = reader.news(job)
+    job.answer(reader.news(job))
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
-    return {reply.id: reply.value for reply in replies}
+    return job.values()

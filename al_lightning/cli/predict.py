@@ -63,7 +63,7 @@ def prediction_table(
     names = (classes[guess] for guess in guesses.tolist())
     rounded = (round(confidence, 4) for confidence in confidences.tolist())
     header = "id", "prediction", "confidence", column
-    return table_bytes(header, zip(ids, names, rounded, shown, strict=True))
+    return table_bytes(header, zip(ids, names, rounded, shown, strict=True), ids=ids)
 
 
 def _pieces(saved: dict[str, Any], options: argparse.Namespace) -> tuple[str, Iterator[_Piece]]:

@@ -114,6 +114,7 @@ class Model:
     name: str = "auto"
     lr: float = 2e-3
     weight_decay: float = 0.01
+    tune: bool = True
 
 
 @dataclass

@@ -182,6 +182,20 @@ def test_embeddings_with_a_table_of_ids_texts_and_labels(started):
     assert rest == [(row["id"], row["label"], row["town"]) for row in people(20, 20)]
 
 
+def test_a_tuned_head_withstands_wrong_labels():
+    noise, truth = np.random.default_rng(0).normal(size=(400, 64)), np.arange(400) % 2
+    np.save("x.npy", noise + 5 * np.eye(64)[truth])
+    given = [{"id": n, "label": ("low", "high")[(n + (n % 5 == 0)) % 2]} for n in range(60)]
+    write("start.csv", given)
+    accuracies = []
+    for tune in ("false", "true"):
+        options = f"loss=robust model.tune={tune} budget=60 trainer.max_steps=100"
+        call(f"{EMBEDDINGS} data.path=x.npy data.labels=start.csv pseudo_labels=false {options}")
+        guesses = predicted("out/predictions.csv").items()
+        accuracies.append(np.mean([(name == "high") == truth[int(n)] for n, name in guesses]))
+    assert accuracies[0] < 0.95 < accuracies[1]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
