@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.14.1 torchvision==0.29.1
 BIN := $(VENV)/bin
-OLDEST := $(abspath $(VENV))/lightning-2.4
+OLDEST := $(abspath $(VENV))/oldest
+PARALLEL := -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-oldest bench-setup
 
@@ -13,12 +14,11 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest $(PARALLEL)
 
-# The tests that drive a Trainer, on the oldest Lightning that we support.
-test-oldest: $(VENV)/.dev
-	test -d $(OLDEST) || $(BIN)/pip install -q --no-deps --target $(OLDEST) lightning==2.4.0
-	PYTHONPATH=$(OLDEST) $(BIN)/pytest -q -n auto --maxprocesses 4 tests/callbacks tests/data
+# The tests that drive a Trainer, on the oldest torch and Lightning that we support.
+test-oldest: $(OLDEST)/.done
+	PYTHONPATH=$(CURDIR) $(OLDEST)/bin/python -m pytest $(PARALLEL) tests/callbacks tests/data
 
 bench-setup: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[bench]'
@@ -31,4 +31,13 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+# conda-forge has a small CPU build of torch. Every other package comes from the main environment.
+$(OLDEST)/.done: | $(VENV)/.dev
+	micromamba create -q -y -p $(OLDEST) -c conda-forge pytorch-cpu=2.6 torchvision=0.21 \
+		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
+	$(OLDEST)/bin/python -m pip install -q --no-deps lightning==2.4.0
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
+		> $$($(OLDEST)/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth
 	touch $@

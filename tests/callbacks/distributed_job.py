@@ -1,4 +1,6 @@
-"""Run by `test_distributed.py`: a whole run, a resumed one, and one whose oracle fails."""
+"""Run by `test_distributed.py`: a whole run, a resumed one, one with pseudo-labels and an
+audit, and one whose oracle fails.
+"""
 
 import json
 import sys
@@ -86,4 +88,10 @@ if __name__ == "__main__":
         resumed = build("again", Oracle(), "again.db").fit(ckpt_path="rank/epoch=0.ckpt")
         if resumed.trainer.is_global_zero:
             save("resumed", resumed.data, resumed.selection)
+        selection = {"budget": 24, "query_size": 7, "pseudo_labels": True, "audit": 10}
+        options = {"strategy": "ddp", "accelerator": sys.argv[2], "devices": 2}
+        spread = Run(data={"oracle": Oracle()}, selection=selection, **options).fit()
+        metrics = spread.selection.history[-1].metrics
+        name = f"spread{spread.trainer.global_rank}"
+        save(name, spread.data, spread.selection, seen=spread.model.seen[3], metrics=metrics)
     build("failing", Failing(), "failing.db").fit()

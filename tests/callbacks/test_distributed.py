@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 def launch(*arguments):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     command = [sys.executable, str(ROOT / "tests/callbacks/distributed_job.py"), *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180)
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
 
 
 def report(name):
@@ -55,4 +55,12 @@ def test_ranks_agree_and_an_oracle_s_error_ends_them_all(strategy, accelerator):
 
     if strategy == "ddp":
         assert report("resumed")["labeled"] == asked
+        first, second = report("spread0"), report("spread1")
+        audit, bought = set(first["labeled"][:10]), set(first["labeled"][10:])
+        seen = [tuple(pair) for pair in first["seen"] + second["seen"]]
+        assert (first["metrics"], first["counts"]) == (second["metrics"], [7, 14])
+        assert {"estimated_acc", "pseudo_labels"} <= first["metrics"].keys()
+        assert bought < {index for index, _ in seen} <= set(range(90)) - audit
+        assert len(set(seen)) >= len(seen) - 1  # the ranks share one draw, and one may be padded
+        assert sum(label == index % 3 for index, label in seen) > 0.8 * len(seen)
     assert len(module(blobs(91), store="failing.db").labels) == 7

@@ -12,7 +12,9 @@ import pytest
 
 from al_lightning.report import record
 from al_lightning.report.curves import grouped, savings
+from tests.callbacks.test_round_log import OnPictures, pictures
 from tests.cli.command import call
+from tests.kit import Oracle, Run
 
 HOSTILE = "</p><script>document.title='run'</script><img src=x onerror=alert(1)>"
 FLAGS = (
@@ -100,6 +102,20 @@ def test_a_real_run_s_thumbnails_are_drawn():
     assert page["suspects"] > 0
     assert thumbnails == [8] * (30 + page["suspects"])
     assert sum(map(int, page["counts"])) == 30
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_script_s_run_gets_the_report_from_its_store(named):
+    data = {"train": pictures(), "val": pictures(), "oracle": Oracle(), "classes": list("abc")}
+    data |= {"store": "job/mine.db"} if named else {}
+    selection = {"budget": 28, "audit": 10}
+    run = Run(model=OnPictures(), data=data, selection=selection, default_root_dir="job").fit()
+    call(f"report {'job/mine.db' if named else 'job'}")
+    page, last = Path("job/report.html").read_text(), run.selection.history[-1].metrics
+    assert "<th>Validation accuracy</th>" in page
+    assert f"<td>{last['val_acc']:.1%}</td>" in page
+    assert f"<b>{last['estimated_acc']:.1%}</b>" in page
+    assert page.count("data:image/webp") == 18 + 6 + 12 + 18
 
 
 @pytest.mark.parametrize(
