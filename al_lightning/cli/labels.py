@@ -10,7 +10,7 @@ from pathlib import Path
 
 from al_lightning._files import write_whole
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.folder import query_of
+from al_lightning.labels.files.folder import asked_in
 from al_lightning.labels.files.label_studio import update_config
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import LabelingJob, Reply
@@ -154,9 +154,9 @@ def _import(options: argparse.Namespace) -> None:
             [*job.ids, *known],
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
+        asked = asked_in(job.records)
         for path in options.files:
-            query = query_of(path.name)
-            reader.read(path, expected=[q.id for q in job.records.questions if q.query == query])
+            reader.read(path, expected=asked(path))
         with job.changing():
             answers = job.answer(reader.news(job, correct=options.correct))
     for remark in reader.remarks:

@@ -16,6 +16,7 @@ from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.class_history import note_query
 from al_lightning.labels.files.folder import (
     TASKS_SUFFIX,
+    asked_in,
     is_query_file,
     query_name,
     query_of,
@@ -61,13 +62,11 @@ class FileOracle(Oracle):
     def open(self, job: LabelingJob) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
         self._job = job
-        asked: dict[int | None, list[str]] = defaultdict(list)
         stores = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
         paths, remarks = survey(self.folder, stores=stores)
         numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
         job.first_free_query = max(numbers, default=-1) + 1
-        for question in job.records.questions:
-            asked[question.query].append(question.id)
+        asked = asked_in(job.records)
         reader = AnswerReader(
             job.task,
             job.records.known_ids(),
@@ -75,7 +74,7 @@ class FileOracle(Oracle):
             "use `al-lightning labels import`",
         )
         for path in paths:
-            reader.read(path, expected=asked[query_of(path.name)], may_stray=True)
+            reader.read(path, expected=asked(path), may_stray=True)
         with job.changing():
             job.answer(reader.news(job))
         remarks += label_studio.update_config(self.folder, job.task.classes)

@@ -243,6 +243,7 @@ def test_a_query_that_was_opened_as_one_column(header):
 
 def test_a_row_that_was_edited_as_one_cell():
     assert answers('id,label,text,guess\n"x,dog,""one, two"","\ny,cat,a,\n') == {"x": 1, "y": 0}
+    assert answers("id,label,text,guess\nx,,one,cat;dog\ny,,two,cat;\n") == {"x": 1}
 
 
 @pytest.mark.parametrize(

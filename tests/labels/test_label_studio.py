@@ -123,8 +123,9 @@ def test_the_tag_that_holds_classes_is_read_whatever_its_name():
         "full.json": tasks({"one": [own]}),
         "min.json": json.dumps([record]),
         "flat.csv": spreadsheets.text([record.keys(), record.values()]),
+        "worded.csv": "Al Id,Annotation Id,Animal\none,1,dog\n",
     }
-    assert [read({name: text}) for name, text in exports.items()] == [({"one": 1}, [])] * 3
+    assert [read({name: text}) for name, text in exports.items()] == [({"one": 1}, [])] * 4
 
 
 def test_tags_that_hold_no_class_are_named():

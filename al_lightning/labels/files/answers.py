@@ -123,7 +123,8 @@ class AnswerReader:
         path = source.path
         source = source._replace(lists_suspects={"current", "guess"} <= {*table.columns})
         if table.columns[:2] == ["id", "label"]:
-            table.rows.update({n: one_column.unwrapped(row) for n, row in table.rows.items()})
+            for number, row in table.rows.items():
+                table.rows[number] = one_column.unwrapped(row, self._is_name)
         find = self._finder(table, "id", expected, rows_repeat=False)
         blank = []
         for number, row in table.rows.items():

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 from al_lightning._files import write_whole
 from al_lightning.labels.files.tables import FileFaults, ForeignFile, Table
 from al_lightning.tasks.classes import Classes
+from al_lightning.tasks.spelling import loose
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
 CONFIG_NAME = "label-studio.xml"
@@ -128,7 +129,8 @@ def read_json(path: Path, text: str) -> Export:
     try:
         records = json.loads(text)
     except json.JSONDecodeError as error:
-        problem = f"not valid JSON ({error.msg}), perhaps half saved. Export it again"
+        at = text[error.pos : error.pos + 20]
+        problem = f"not valid JSON ({error.msg}: {at!r}), so half saved or edited. Export it again"
         raise FileFaults([f"{path}, line {error.lineno}: {problem}."]) from error
     records = records if isinstance(records, list) else [records]
     annotations: list[Annotation] = []
@@ -151,8 +153,11 @@ def read_json(path: Path, text: str) -> Export:
 
 def read_table(table: Table) -> Export:
     """Read a CSV export, which is JSON-MIN with its lists as JSON text."""
-    rows = table.rows.items()
-    return Export([found for number, row in rows for found in _flat(row, f"row {number}")])
+    annotations: list[Annotation] = []
+    for number, row in table.rows.items():
+        record = {name.replace(" ", "_"): cell for name, cell in row.items()}
+        annotations += _flat(record, f"row {number}")
+    return Export(annotations)
 
 
 def class_tags(annotations: list[Annotation], is_class: Callable[[str], bool]) -> list[str]:
@@ -246,6 +251,6 @@ def _text(value: Any) -> str | None:
 
 def _duration(value: Any) -> float | None:
     with suppress(ValueError):
-        if 0 <= (duration := float(str(value).replace(",", "."))) < math.inf:
+        if 0 <= (duration := float(loose(str(value).replace(",", ".")))) < math.inf:
             return duration
     return None

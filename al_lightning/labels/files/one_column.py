@@ -42,8 +42,11 @@ def answered_beside(path: Path, text: str, is_label: Callable[[str], bool]) -> T
     return table
 
 
-def unwrapped(row: dict[str, str]) -> dict[str, str]:
-    """A row that was edited as one cell is saved with quotes around all of it."""
+def unwrapped(row: dict[str, str], is_label: Callable[[str], bool]) -> dict[str, str]:
+    """Such a row under a header that shows nothing of it: quoted whole, or with more after it."""
+    if ";" in (last := row.get("guess", "")) and not row["label"] and not is_label(last):
+        guess, label = last.rsplit(";", 1)
+        return row | {"guess": guess, "label": label}
     first, *rest = row.values()
     if "," in first and not any(rest) and len(cells := _cells(first)) == len(row):
         return dict(zip(row, cells, strict=True))

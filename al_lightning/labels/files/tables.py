@@ -151,12 +151,18 @@ def _repeats(cells: list[str], columns: list[str]) -> bool:
 def _find_header(
     path: Path, lines: list[str], keys: Collection[str], used: Collection[str]
 ) -> tuple[int, str, list[str]]:
+    wanted = {*keys, *used}
+    respelt = {name.replace("_", " "): name for name in wanted}
+
+    def header(line: str, separator: str) -> list[str]:
+        names = _names(next(csv.reader([line[:10_000]], delimiter=separator)))
+        return [name if respelt.get(name) in names else respelt.get(name, name) for name in names]
+
     candidates = [
         (start, separator, columns)
         for start, line in enumerate(lines)
         for separator in _SEPARATORS
-        if set(keys)
-        & set(columns := _names(next(csv.reader([line[:10_000]], delimiter=separator))))
+        if set(keys) & set(columns := header(line, separator))
     ]
     if not candidates:
         raise ForeignFile(
@@ -166,7 +172,6 @@ def _find_header(
             ]
         )
     # A title may hold a column's name too, but the header holds the most of them.
-    wanted = {*keys, *used}
     start, separator, columns = max(candidates, key=lambda found: len(wanted & set(found[2])))
     # With one column nothing separates cells, and commas in the text may be unquoted.
     return start, separator if len(columns) > 1 else "\x1f", columns

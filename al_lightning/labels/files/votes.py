@@ -7,6 +7,7 @@ corrected or reopened. Each person has one vote, and a vote is stored once.
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -180,8 +181,7 @@ class Ballot:
     def _votes(self, entries: list[Entry], *, is_settled: bool) -> list[Entry]:
         groups = defaultdict(list)
         for entry in entries:
-            query = entry.source.query if entry.source.query in self._relabels else None
-            groups[entry.annotator, bool(entry.annotation), query].append(entry)
+            groups[entry.annotator, bool(entry.annotation), self._relabel_of(entry)].append(entry)
         found = [
             self._annotated(name, group) if annotated else self._typed(name, query, group)
             for (name, annotated, query), group in groups.items()
@@ -234,6 +234,11 @@ class Ballot:
             return None
         return self._unless_contrary(winner, own)
 
+    def _relabel_of(self, entry: Entry) -> int | None:
+        """The query for a second opinion that ``entry`` was typed into. An export spans all."""
+        query = entry.source.query
+        return query if query in self._relabels and not entry.annotation else None
+
     def _own_rows(self, name: str | None) -> list[AnswerRecord]:
         """An answer without a name may be anyone's."""
         return [row for row in self._rows if name in (None, row.annotator)]
@@ -270,8 +275,7 @@ class Ballot:
         """Only answers that are known to be different people's may disagree."""
         groups = defaultdict(list)
         for entry in new:
-            query = entry.source.query if entry.source.query in self._relabels else None
-            groups[entry.annotator, query].append(entry)
+            groups[entry.annotator, self._relabel_of(entry)].append(entry)
         votes = {key: vote for key, group in groups.items() if (vote := self._agreed(group))}
         leaders = _leaders([vote for (name, _), vote in votes.items() if name])
         nameless = votes.get((None, None))
@@ -399,8 +403,12 @@ def _leaders(entries: list[Entry]) -> list[Entry]:
 
 
 def _version(row: AnswerRecord) -> Version | None:
-    is_ours = row.key is not None and row.key.startswith(f'["{_SENDER}"')
-    return Version(*json.loads(str(row.key))[3:]) if is_ours else None
+    return None if row.key is None else _version_in(row.key)
+
+
+@lru_cache(maxsize=4096)
+def _version_in(key: str) -> Version | None:
+    return Version(*json.loads(key)[3:]) if key.startswith(f'["{_SENDER}"') else None
 
 
 def _is_same(one: Annotation | Version, other: Annotation) -> bool:
