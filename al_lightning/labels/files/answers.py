@@ -22,7 +22,7 @@ from al_lightning.labels.files.tables import (
     parse_table,
     read_text,
 )
-from al_lightning.labels.files.votes import Ballot, Entry, Source, as_now
+from al_lightning.labels.files.ballot import Ballot, Entry, Source, as_now, plain_news
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import AnswerRecord
 from al_lightning.tasks import Task
@@ -87,6 +87,9 @@ class AnswerReader:
             history[row.id].append(row)
         values, replies = job.values(), []
         for id_, entries in self._by_id(job, history).items():
+            if (plain := plain_news(job, entries, history[id_])) is not None:
+                replies += plain
+                continue
             current = as_now(self._task, values.get(id_))
             ballot = Ballot(job, id_, history[id_], current, correct=correct)
             replies += ballot.news(entries)
@@ -240,6 +243,10 @@ class AnswerReader:
         entries = defaultdict(list)
         for entry in self._entries:
             source, name = entry.source, name_of.get(entry.annotator)
+            if not self._classes.has_changed:
+                (label,) = self._classes.readings(entry.label).values()
+                entries[entry.id].append(entry._replace(label=label, annotator=name))
+                continue
             since = None if source.query is None else written.get(str(source.query), 0)
             stored = [
                 as_now(self._task, row.value)

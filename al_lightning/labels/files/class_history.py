@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from al_lightning.labels.files.label_studio import seconds
-from al_lightning.labels.files.votes import Source, as_now
+from al_lightning.labels.files.ballot import Source, as_now
 from al_lightning.labels.job import LabelingJob
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
@@ -43,6 +43,7 @@ class ClassHistory:
             ):
                 self._lists[count] = task.with_classes(Classes(self._changes[:count]))
         self._lists[len(self._changes)] = task
+        self.has_changed = len(self._lists) > 1
         self._readings: dict[str, dict[int, Value]] = {}
 
     def readings(self, cell: str) -> dict[int, Value]:
@@ -64,8 +65,6 @@ class ClassHistory:
             stored: What has been stored from this file for the example.
         """
         readings = self.readings(cell)
-        if len(self._lists) == 1:
-            return next(iter(readings.values()))
         for value in reversed(readings.values()):
             if value in stored:
                 return value

@@ -4,6 +4,7 @@ Python's ``csv`` takes every quote at the start of a cell for the first kind. Th
 ``"Great" product``, and makes one cell of all the rows between a stray quote and a later ``12"``.
 """
 
+import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ class Splitter:
         # Few programs quote in tab-separated files, and few texts hold a tab.
         self._by_tabs = separator == "\t" or (width == 1 and is_tsv)
         self._bare = re.compile(rf"[^{re.escape(separator)}\r\n]*")
+        self._indented_quote = re.compile(f'{re.escape(separator)} +"')
         self._count = 0
         self.doubts: dict[str, list[int]] = defaultdict(list)
 
@@ -43,11 +45,20 @@ class Splitter:
         while start < len(self._text):
             self._count += 1
             line = self._match(LINE, start)
-            if '"' in line[1]:
-                cells, start = self._row(start)
-            else:
-                cells, start = line[1].split(self._separator), line.end()
+            cells = self._regular(line[1])
+            cells, start = self._row(start) if cells is None else (cells, line.end())
             yield cells
+
+    def _regular(self, line: str) -> list[str] | None:
+        """The cells of a line that leaves no doubt. Most are such, and ``csv`` is faster."""
+        if '"' not in line:
+            return line.split(self._separator)
+        if self._by_tabs or self._indented_quote.search(line) or line.startswith(" "):
+            return None
+        try:
+            return next(csv.reader((line,), delimiter=self._separator, strict=True))
+        except csv.Error:
+            return None
 
     def _row(self, start: int) -> tuple[list[str], int]:
         cells: list[str] = []

@@ -65,6 +65,20 @@ def as_now(task: Task, value: Value) -> Value:
     return None if value is None else task.value(task.target(value))
 
 
+def plain_news(
+    job: LabelingJob, entries: list[Entry], history: list[AnswerRecord]
+) -> list[Reply] | None:
+    """What a ``Ballot`` would give in the usual case, only faster: one typed answer, asked once."""
+    id_, label, source, _, name, annotation = entries[0]
+    if len(entries) > 1 or annotation or source.lists_suspects:
+        return None
+    if not history:
+        return [Reply(id_, label, source.path.name, ANSWER, name)]
+    is_stored = len(history) == 1 and (history[0].value, history[0].annotator) == (label, name)
+    asked_again = any(q.purpose == RELABEL for q in job.records.asked.get(id_, ()))
+    return [] if is_stored and not asked_again else None
+
+
 class Ballot:
     """The answers about one example.
 
