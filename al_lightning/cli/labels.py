@@ -3,7 +3,7 @@
 import argparse
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -19,6 +19,8 @@ from al_lightning.labels.store import Mode, find_store
 from al_lightning.tasks.classes import Classes
 from al_lightning.tasks.spelling import Names
 
+_DISPUTES_SHOWN = 20
+_NAMELESS = "(no name)"
 Rows = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
@@ -65,7 +67,7 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 
 def _status(options: argparse.Namespace) -> None:
-    """Count the labels, skips and open questions."""
+    """Count the labels, skips and open questions, and show annotators and disputes."""
     with _opened(options, "read") as job:
         records, values, pending = job.records, job.values().values(), job.records.pending()
         counts = Counter(job.task.spell(value) for value in values if value is not None)
@@ -80,8 +82,39 @@ def _status(options: argparse.Namespace) -> None:
             f"Rounds:      {len(records.rounds)}",
             "Labels per class:",
             *(f"{counts[name]:>8}  {name}" for name in job.task.classes.names),
+            *_annotator_lines(job),
+            *_dispute_lines(job),
         ]
     print("\n".join(lines))
+
+
+def _annotator_lines(job: LabelingJob) -> Iterator[str]:
+    annotators = job.annotators()
+    if any(annotator.name for annotator in annotators):
+        yield "Annotators:"
+        yield " answers  agreement  seconds each  name"
+        for name, count, agreement, seconds in annotators:
+            share = "-" if agreement is None else f"{agreement:.0%}"
+            speed = "-" if seconds is None else f"{seconds:.1f}"
+            yield f"{count:>8}  {share:>9}  {speed:>12}  {name or _NAMELESS}"
+
+
+def _dispute_lines(job: LabelingJob) -> Iterator[str]:
+    disputes, spell = job.disputes(), job.task.spell
+    if disputes:
+        yield f"In dispute:  {len(disputes)}. `labels correct` settles one."
+    for id_, value, votes in disputes[:_DISPUTES_SHOWN]:
+        names = defaultdict(list)
+        for name, vote in votes:
+            names[spell(vote)].append(name or _NAMELESS)
+        sides = "; ".join(f"{label} by {_some(own)}" for label, own in names.items())
+        yield f"  {id_} counts as {spell(value)}: {sides}"
+    if (more := len(disputes) - _DISPUTES_SHOWN) > 0:
+        yield f"  ... and {more} more. `labels export --history` lists every vote."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{len(names)} people"
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -147,11 +180,10 @@ def _suspects(job: LabelingJob) -> Rows:
 def _import(options: argparse.Namespace) -> None:
     """Store the answers in files: all of them or, if any is faulty, none."""
     with _opened(options, "write") as job:
-        known = set(job.records.standing)
         skipped = {id_ for id_, value in job.values().items() if value is None}
         reader = AnswerReader(
             job.task,
-            [*job.ids, *known],
+            [*job.ids, *job.records.standing],
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         asked = asked_in(job.records)

@@ -56,6 +56,21 @@ def test_status(capsys):
     assert said.endswith("11 cat 9 dog 10 =1+1")
 
 
+def test_status_shows_annotators_and_disputes(capsys):
+    both = [annotation(1, "dog", lead_time=2), annotation(2, "dog", lead_time=9)]
+    Path("export.json").write_text(tasks({"@50": both, "@51": [*both, annotation(3, "cat")]}))
+    call("labels import labels.db export.json")
+    call("labels status .")
+    said = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"30 - - (no name)", "1 0% - 3"} <= {*said}
+    assert [line.split()[::2] for line in said if line.endswith(" 2.0 1")] == [["2", "2.0"]]
+    assert said[-2].startswith("In dispute: 1.")
+    assert said[-1] == f"@51 counts as {CLASSES[stored()[51]]}: dog by 1, 2; cat by 3"
+    call("labels correct labels.db @51 dog")
+    call("labels status .")
+    assert "In dispute" not in capsys.readouterr().out
+
+
 def test_an_export_is_text_and_imports_as_nothing_new(capsys):
     call("labels export labels.db -o all.csv")
     assert read("all.csv")[2] == {"id": "'@2", "label": "'=1+1", "round": "0", "source": "start"}
@@ -198,12 +213,13 @@ def test_classes_updates_the_labelling_config(capsys):
 
 def test_the_verbs_work_without_torch_while_a_trainer_holds_the_store():
     folder = Folder()
-    Path("more.csv").write_text("id,label\na,cat\nb,skip\n")
-    lines = ["import labels more.csv", "correct labels a dog", "reopen labels", "accept labels"]
-    lines += ["classes labels add fish", "export labels", "status labels"]
+    Path("more.csv").write_text("id,label,annotator\na,cat,Ann\na,bird,Bo\nb,skip,Bo\n")
+    lines = ["import labels more.csv", "status labels", "correct labels a dog", "reopen labels"]
+    lines += ["classes labels add fish", "export labels", "accept labels"]
     script = (
-        "import sys; sys.modules['torch'] = None; from al_lightning.cli import main\n"
-        f"for line in {lines}: main(['labels', *line.split()])"
+        "import sys; from al_lightning.cli import main\n"
+        f"for line in {lines}: main(['labels', *line.split()])\n"
+        "assert 'torch' not in sys.modules"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     with folder.training() as job:

@@ -109,6 +109,7 @@ def test_a_class_named_skip_is_a_class():
     assert answers("id,label\nx,skip\ny,(skip)\n", classes=["play", "skip"]) == {"x": 1, "y": None}
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(30))
 def test_any_ids_and_classes_stay_text_and_come_back(seed):
     rng = random.Random(seed)

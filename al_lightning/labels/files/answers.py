@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from al_lightning.labels.files import label_studio, one_column
+from al_lightning.labels.files.ballot import Ballot, Entry, Source, as_now, plain_news
 from al_lightning.labels.files.class_history import ClassHistory, query_classes
 from al_lightning.labels.files.folder import (
     ANSWER_SUFFIXES,
@@ -22,7 +23,6 @@ from al_lightning.labels.files.tables import (
     parse_table,
     read_text,
 )
-from al_lightning.labels.files.ballot import Ballot, Entry, Source, as_now, plain_news
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import AnswerRecord
 from al_lightning.tasks import Task

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.files.ballot import Source, as_now
+from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.job import LabelingJob
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value

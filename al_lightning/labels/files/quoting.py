@@ -93,7 +93,8 @@ class Splitter:
 
     def _joins_rows(self, quoted: re.Match[str], row_start: int, before: list[str]) -> bool:
         """Whether the lines between two quotes are rows of their own."""
-        if '""' in quoted[1] or (before and self._text[row_start] == '"'):
+        neighbour = row_start if before else quoted.end() + 1
+        if '""' in quoted[1] or (self._width > 1 and self._text.startswith('"', neighbour)):
             return False  # a program wrote this row
         inches = quoted[1][-1].isdigit()
         lines = self._text[quoted.start() : self._match(LINE, quoted.end()).end()]
