@@ -1,27 +1,22 @@
 """Frozen features of every benchmark data set, computed once and kept on disk.
 
-``AL_LIGHTNING_CACHE`` names the folder that keeps them. The data folder (see ``data.py``) must also
-hold ``trec/`` and ``agnews/``, each with ``train.csv.gz`` and ``test.csv.gz``, and
-``cifar10n/cifar10n.npz``.
+The data folder (see ``data.py``) must also hold ``trec/`` and ``agnews/``, each with
+``train.csv.gz`` and ``test.csv.gz``, and ``cifar10n/cifar10n.npz``.
 """
 
 import csv
 import gzip
 import json
-import os
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 
-from benchmarks.data import MINILM, RESNET, ROOT, Splits
+from benchmarks.data import MINILM, RESNET, ROOT, Splits, cached
 from benchmarks.pools import SOURCES
 
-CACHE = Path(os.environ.get("AL_LIGHTNING_CACHE", Path(__file__).parent / "cache"))
 _TOKENS = 64  # longer texts are cut
 _SIDE = 96  # CIFAR-10 is enlarged to this many pixels
 
@@ -29,7 +24,7 @@ _SIDE = 96  # CIFAR-10 is enlarged to this many pixels
 def load(name: str) -> Splits:
     """``"trec"``, ``"agnews"``, ``"cifar10n"`` or a source of ``pools.py``, with true labels."""
     own = {"trec": partial(_texts, name), "agnews": partial(_texts, name), "cifar10n": _cifar10n}
-    return Splits(*_cached(name, own[name])) if name in own else SOURCES[name]()
+    return cached(name, own[name]) if name in own else SOURCES[name]()
 
 
 def human_labels(name: str) -> Tensor:
@@ -48,10 +43,11 @@ def class_names(name: str) -> list[str]:
     return sorted({row["label"] for row in _rows(name, "train")})
 
 
+@cache
 def name_features(name: str) -> Tensor:
     """Each class's name, embedded as the texts are."""
     names = [text.replace("_", " ") for text in class_names(name)]
-    return _cached(f"{name}-names", lambda: (_minilm(names),))[0]
+    return _minilm(names)
 
 
 def _rows(name: str, split: str) -> list[dict[str, str]]:
@@ -59,12 +55,12 @@ def _rows(name: str, split: str) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def _texts(name: str) -> tuple[Tensor, ...]:
+def _texts(name: str) -> Splits:
     names, parts = class_names(name), []
     for rows in (_rows(name, "train"), _rows(name, "test")):
         parts.append(_minilm([row["text"] for row in rows]))
         parts.append(torch.tensor([names.index(row["label"]) for row in rows]))
-    return tuple(parts)
+    return Splits(*parts)
 
 
 @torch.no_grad()
@@ -83,7 +79,7 @@ def _minilm(texts: list[str]) -> Tensor:
 
 
 @torch.no_grad()
-def _cifar10n() -> tuple[Tensor, ...]:
+def _cifar10n() -> Splits:
     import timm
 
     model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True, num_classes=0).eval()
@@ -94,14 +90,4 @@ def _cifar10n() -> tuple[Tensor, ...]:
         enlarged = (interpolate(batch / 255, _SIDE, mode="bilinear") for batch in batches)
         parts.append(torch.cat([model((batch - mean) / std) for batch in enlarged]))
         parts.append(torch.from_numpy(data[f"{split}_labels"]))
-    return tuple(parts)
-
-
-def _cached(name: str, compute: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-    path = CACHE / f"{name}.pt"
-    if not path.exists():
-        CACHE.mkdir(exist_ok=True)
-        unfinished = path.with_suffix(f".{os.getpid()}")
-        torch.save(compute(), unfinished)
-        unfinished.replace(path)
-    return torch.load(path)
+    return Splits(*parts)

@@ -29,19 +29,19 @@ class Graph:
     def __init__(self, features: Tensor) -> None:
         sphere, size, device = Sphere(features, _DIMENSIONS), len(features), features.device
         self.nodes = sample(size, MAX_NODES, device)
-        self._points = sphere(features, self.nodes)
-        search = NeighborSearch(self._points)
-        self._join(*search(self._points, NEIGHBORS + 1))
+        self.points = sphere(features, self.nodes)
+        search = NeighborSearch(self.points)
+        self._join(*search(self.points, NEIGHBORS + 1))
 
         width = 1 if size == len(self.nodes) else _LINKS
         self._links = self.nodes.new_zeros(size, width)
-        self._link_weights = self._points.new_zeros(size, width)
+        self._link_weights = self.points.new_zeros(size, width)
         if size > len(self.nodes):
             for rows in torch.arange(size, device=device).split(MAX_NODES):
                 squares, self._links[rows] = search(sphere(features, rows), width)
                 self._link_weights[rows] = normalize(_weights(squares), p=1)
         self._links[self.nodes, 0] = torch.arange(len(self.nodes), device=device)
-        self._link_weights[self.nodes] = torch.eye(1, width).to(self._points)
+        self._link_weights[self.nodes] = torch.eye(1, width).to(self.points)
 
     def to_(self, device: torch.device) -> None:
         """Move the graph to ``device``."""
@@ -54,35 +54,38 @@ class Graph:
 
     def place(self, rows: Tensor, columns: Tensor, width: int) -> Tensor:
         """Return ``[nodes, width]``, to which each of ``rows`` adds 1 in its column."""
-        values = self._points.new_zeros(len(self.nodes), width)
+        values = self.points.new_zeros(len(self.nodes), width)
         where = (self._links[rows], columns.unsqueeze(1))
         return values.index_put_(where, self._link_weights[rows], accumulate=True)
+
+    def average(self, values: Tensor) -> Tensor:
+        """Return P Y: for each node, the weighted mean of its neighbours' values."""
+        return embedding_bag(
+            self._neighbors, values, self._starts, mode="sum", per_sample_weights=self._weights
+        )
 
     def smooth_(self, values: Tensor, alpha: float) -> Tensor:
         """Replace ``[nodes, columns]`` values Y by the Z with Z = α P Z + (1 − α) Y.
 
-        P averages over a node's neighbours. Chebyshev's iteration needs about 1 / √(1 − α) steps
+        Chebyshev's iteration needs about 1 / √(1 − α) steps
         where the plain one needs 1 / (1 − α), and treats every column alike.
         """
         rate = alpha / (1 + math.sqrt(1 - alpha**2))
         steps = math.ceil(math.log(_TOLERANCE / 2) / math.log(rate))
-        weights = alpha * self._weights
         for block in values.split(_COLUMNS, dim=1):
             source = ((1 - alpha) * block).contiguous()
-            before, now, omega = torch.zeros_like(source), source, 2.0
+            before, now, omega = torch.zeros_like(source), source.clone(), 2.0
             for _ in range(steps):
                 omega = 1 / (1 - alpha**2 * omega / 4)
-                step = embedding_bag(
-                    self._neighbors, now, self._starts, mode="sum", per_sample_weights=weights
-                )
-                before, now = now, step.add_(source).lerp_(before, 1 - omega)
+                before.lerp_(source.add(self.average(now), alpha=alpha), omega)
+                before, now = now, before
             block.copy_(now)
         return values
 
     @cached_property
     def smoothed_points(self) -> Tensor:
         """Each node's point, averaged over its surroundings. Clusters draw together."""
-        return normalize(self.smooth_(self._points.clone(), _SMOOTHING))
+        return normalize(self.smooth_(self.points.clone(), _SMOOTHING))
 
     def _join(self, squares: Tensor, nearest: Tensor) -> None:
         """Set the rows of P, from the symmetric weights W + Wᵀ."""

@@ -5,9 +5,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from al_lightning.interpolation.distances import BLOCK
+from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.sources import Labels, Placed, Source
 
 _REACH = 0.7
+_LEAST_SCALE = 0.1
 _FLOOR = 0.01  # of an even share, so that labels can overrule a probability of zero
 
 
@@ -45,24 +47,40 @@ def check_prior(prior: object, *, size: int, num_classes: int) -> Tensor | None:
     return table
 
 
-def prior_rows(prior: Tensor, indices: Tensor, like: Tensor) -> Tensor:
+def _rows(prior: Tensor, indices: Tensor, like: Tensor) -> Tensor:
     """Return rows that sum to 1, or are zero where the prior says nothing."""
     rows = prior[indices.to(prior.device)].to(like.dtype).to(like.device)
     return normalize(rows.nan_to_num_(0.0), p=1)
 
 
 def prior_opinions(prior: Tensor, indices: Tensor, view: Placed, labels: Labels) -> list[Source]:
-    """The prior's logarithm, as it was given and after averaging it over the graph."""
+    """The prior's logarithm, as it was given and after averaging it over the graph.
+
+    Noise differs from one neighbour to the next, which shows before any label. Such a prior is
+    scaled down, and has to earn more of its weight.
+    """
     like = view.graph.degrees
-    averaged = view.graph.smooth_(prior_rows(prior, view.indices, like), _REACH).clamp_(min=0)
+    at_nodes = _rows(prior, view.indices, like)
+    scale = min(1.0, max(_LEAST_SCALE, 2 * _coherence(at_nodes, view.graph)))
+    averaged = view.graph.smooth_(at_nodes, _REACH).clamp_(min=0)
 
     def logarithm(shares: Tensor) -> Tensor:
-        return shares.add_(_FLOOR / labels.num_classes).log_()
+        return shares.add_(_FLOOR / labels.num_classes).log_().mul_(scale)
 
     def given(rows: Tensor) -> Tensor:
-        return logarithm(prior_rows(prior, indices[rows], like))
+        return logarithm(_rows(prior, indices[rows], like))
 
     def smoothed(rows: Tensor) -> Tensor:
         return logarithm(view.at(rows, averaged))
 
     return [Source(scores, scores(labels.rows[: labels.judged])) for scores in (given, smoothed)]
+
+
+def _coherence(shares: Tensor, graph: Graph) -> float:
+    """The correlation of the prior between neighbours, where it speaks of both."""
+    known = shares.sum(dim=1, keepdim=True)
+    centred = shares.addmm(
+        known, shares.sum(dim=0, keepdim=True) / known.sum().clamp(min=1), alpha=-1
+    )
+    variance = float(centred.norm(dim=1).square() @ graph.average(known)[:, 0])
+    return float(graph.average(centred).mul_(centred).sum()) / variance if variance > 0 else 1.0

@@ -1,35 +1,24 @@
-"""Combines the sources into one opinion, once or round after round."""
+"""Propagation for one pool, and round after round."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from al_lightning.interpolation.distances import BLOCK
-from al_lightning.propagation import sources
 from al_lightning.propagation.graph import MAX_NODES
+from al_lightning.propagation.guidance import guiding_features, model_with_prior, with_model_
+from al_lightning.propagation.opinion import OWN, Opinion, Tests, label_sources, weigh
 from al_lightning.propagation.prior import check_prior, prior_opinions
 from al_lightning.propagation.pseudo_labels import PseudoLabels, most_confident
-from al_lightning.propagation.sources import Labels, Source
+from al_lightning.propagation.sources import Labels
 from al_lightning.propagation.sphere import sample
+from al_lightning.propagation.track_record import TrackRecord
 from al_lightning.propagation.views import Views
-from al_lightning.propagation.weights import fit_weights
 from al_lightning.selectors.base import full_precision
 from al_lightning.selectors.pool import Pool
 
 MAX_INPUT_SIZE = 3072  # numbers in an example's input, up to which it is worth a view of its own
-_JUDGED = 256  # labels that test the sources
-_SPREAD_CLASSES = 256  # with more, spreading would cost most of the time and add little
-_BENEFIT_OF_DOUBT = 1.0  # log-odds, before any label, that the sources beat guessing
-_USUAL = {
-    "features": 2.0,
-    "model": 1.0,
-    "smoothed": 3.0,
-    "spread": 4.0,
-    "counts": 0.3,
-    "prior": 0.4,
-}
 
 
 def propagate(pool: Pool, *, prior: Tensor | None = None) -> Tensor:
@@ -58,32 +47,6 @@ def propagate(pool: Pool, *, prior: Tensor | None = None) -> Tensor:
     return Propagator(prior=prior).probabilities(pool)
 
 
-class Opinion(NamedTuple):
-    """A weighted sum of sources."""
-
-    sources: dict[str, Source]
-    weights: dict[str, float]
-    zeros: Tensor  # [K]
-    is_trusted: bool
-
-    def logits(self, rows: Tensor) -> Tensor:
-        total = self.zeros.repeat(len(rows), 1)
-        for name, source in self.sources.items():
-            total.add_(source.scores(rows), alpha=self.weights[name])
-        return total
-
-    def blocks(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        for block in rows.split(max(1, BLOCK // max(512, len(self.zeros)))):
-            yield block, self.logits(block)
-
-    def table(self, size: int) -> Tensor:
-        """The logits of the whole pool."""
-        table = self.zeros.new_empty(size, len(self.zeros))
-        for block, logits in self.blocks(torch.arange(size, device=table.device)):
-            table[block] = logits
-        return table
-
-
 class Propagator:
     """Propagation for a loop of rounds: ``guide`` before a query, ``pseudo_labels`` after it.
 
@@ -96,12 +59,9 @@ class Propagator:
 
     def __init__(self, *, prior: Tensor | None = None, pseudo_labels: bool = True) -> None:
         self._prior, self._serves = prior, pseudo_labels
-        self._views = Views()
-        nothing = torch.empty(0, dtype=torch.long)
-        self._trained_on: Tensor | None = None
-        self._guesses = nothing.int()  # by index in the data set
-        self._tested = nothing  # indices, newest first
-        self._tests: dict[str, Tensor] = {}  # by source, [tested, K]
+        self._views, self._record = Views(), TrackRecord()
+        self._trained_on: Tensor | None = None  # indices
+        self._guesses = torch.empty(0, dtype=torch.int32)  # by index
 
     def add_view(self, features: Tensor) -> None:
         """Add features that no label has shaped, with a row for each example of the data set."""
@@ -111,8 +71,8 @@ class Propagator:
     def probabilities(self, pool: Pool) -> Tensor:
         """For a pool on its own, whose features are taken to be frozen."""
         indices = torch.arange(len(pool), device=pool.features.device)
-        with full_precision(pool.features.device):
-            table = self._opinion(pool, indices, frozen=True).table(len(pool))
+        with full_precision(indices.device):
+            table = self._opinion(pool, indices, frozen=True).logits()
             for block in table.split(max(1, BLOCK // pool.num_classes)):
                 block.copy_(block.softmax(dim=1))
             table[pool.labeled] = 0.0
@@ -120,129 +80,84 @@ class Propagator:
         return table
 
     def guide(self, pool: Pool, indices: Tensor) -> Pool:
-        """Return the pool as the selector should see it."""
-        indices = torch.as_tensor(indices).to(pool.features.device)
+        """Return the pool as the selector should see it. Its labels are those the model learnt."""
+        indices = indices.to(pool.features.device)
         self._trained_on = indices[pool.labeled].cpu()
-        with full_precision(pool.features.device):
-            logits = self._opinion(pool, indices).table(len(pool))
-            top, guesses = logits.max(dim=1)
-            guesses[top == logits.amin(dim=1)] = -1
-        self._guesses = torch.full((int(indices.max()) + 1,), -1, dtype=torch.int32)
-        self._guesses[indices.cpu()] = guesses.cpu().int()
+        with full_precision(indices.device):
+            opinion = self._opinion(pool, indices)
+            table = opinion.logits()
+            self._note_guesses(table, indices)
+            logits = pool.logits
+            if logits is not None and not self._serves:
+                logits = model_with_prior(opinion)
+            elif opinion.is_trusted or (logits is None and opinion.sources):
+                logits = with_model_(table, opinion)
+            features = pool.features
+            if len(pool.labeled) == 0 or (self._serves and opinion.is_trusted):
+                features = guiding_features(opinion, self._views.others(features, indices))
         return Pool(
-            pool.features,
+            features,
             labeled=pool.labeled,
             labels=pool.labels,
             num_classes=pool.num_classes,
-            logits=logits if self._serves else pool.logits,
+            logits=logits,
             pending=pool.pending,
         )
 
     def predicted(self, indices: Tensor) -> Tensor:
         """Return the classes that the last ``guide`` expected, and −1 where it had no opinion."""
-        indices = torch.as_tensor(indices, dtype=torch.long).cpu()
         guesses = torch.cat([self._guesses.long(), torch.tensor([-1])])
-        return guesses[indices.clamp(max=len(self._guesses))]
+        return guesses[indices.cpu().clamp(max=len(self._guesses))]
 
     def pseudo_labels(self, pool: Pool, indices: Tensor) -> PseudoLabels:
         """Return the unlabelled examples to train on, from the pool with its new labels."""
-        indices, rows = torch.as_tensor(indices).to(pool.features.device), pool.unlabeled
-        if not self._serves or len(rows) == 0:
+        indices, rows = indices.to(pool.features.device), pool.unlabeled
+        has_contrast = self._prior is not None or len(pool.labels.unique()) > 1
+        if not (self._serves and len(rows) and has_contrast):
             return PseudoLabels.none()
         rows = rows[sample(len(rows), MAX_NODES, rows.device)]
-        with full_precision(pool.features.device):
+        with full_precision(indices.device):
             opinion = self._opinion(pool, indices)
-            if not opinion.is_trusted or (self._prior is None and len(pool.labels.unique()) < 2):
+            if not opinion.is_trusted:
                 return PseudoLabels.none()
-            best = [logits.softmax(dim=1).topk(2) for _, logits in opinion.blocks(rows)]
+            best = [logits.topk(2) for _, logits in opinion.blocks(rows)]
         classes = torch.cat([top.indices[:, 0] for top in best])
         margins = torch.cat([top.values[:, 0] - top.values[:, 1] for top in best])
         return most_confident(indices[rows].cpu(), classes.cpu(), margins.cpu())
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "trained_on": self._trained_on,
-            "guesses": self._guesses,
-            "tested": self._tested,
-            "tests": dict(self._tests),
-        }
+        record = self._record.state_dict()
+        return {"trained_on": self._trained_on, "guesses": self._guesses, "record": record}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._trained_on = None if state["trained_on"] is None else state["trained_on"].cpu()
-        self._guesses, self._tested = state["guesses"].cpu(), state["tested"].cpu()
-        self._tests = {name: scores.cpu() for name, scores in state["tests"].items()}
+        self._guesses = state["guesses"].cpu()
+        self._record.load_state_dict(state["record"])
 
     def _opinion(self, pool: Pool, indices: Tensor, *, frozen: bool = False) -> Opinion:
-        zeros = pool.features.new_zeros(pool.num_classes, dtype=pool.dtype)
         if len(pool.labeled) == 0 and self._prior is None:
-            return Opinion({}, {}, zeros, False)
+            return Opinion(pool, {}, {}, is_trusted=False)
         own, others, is_fixed = self._views.place(pool.features, indices)
         is_learnt = not (frozen or is_fixed or pool.logits is None)
-        labels = self._labels(pool, indices, is_learnt)
-        found: dict[str, Source] = {}
-        if len(labels.rows):
-            found["features"] = sources.feature_regression(pool, labels)
-            if pool.logits is not None:
-                found["model"] = sources.model_opinion(pool, labels, found["features"])
-            for name, view in {"own": own, **others}.items():
-                found[f"smoothed {name}"] = sources.smoothed_regression(view, labels)
-                if len(labels.classes.unique()) <= _SPREAD_CLASSES:
-                    found[f"spread {name}"] = sources.spreading(view, labels)
-
-        # A class's only label can't be predicted without itself, which says nothing of a source.
-        classes = labels.classes[: labels.judged]
-        has_peer = (labels.classes.bincount()[classes] > 1).unsqueeze(1)
-        tests = {name: source.held_out * has_peer for name, source in found.items()}
-        found["counts"] = sources.class_counts(labels, pool.dtype)
-        tests["counts"] = found["counts"].held_out
+        labeled = indices[pool.labeled].cpu()
+        trained_on = labeled if self._trained_on is None else self._trained_on
+        labels = Labels.of(pool, labeled, cannot_judge=torch.isin(labeled, trained_on) & is_learnt)
+        found = label_sources(pool, {OWN: own, **others}, labels)
         if self._prior is not None:
-            pair = prior_opinions(self._prior, indices, own, labels)
-            for name, source in zip(("prior given", "prior smoothed"), pair, strict=True):
-                found[name], tests[name] = source, source.held_out
+            given, smoothed = prior_opinions(self._prior, indices, own, labels)
+            found |= {("prior", ""): given, ("prior", OWN): smoothed}
+
+        scores = {name: source.held_out for name, source in found.items()}
         if is_learnt or pool.logits is None:
-            self._remember(indices[labels.rows[: labels.judged]], tests)
+            self._record.add(indices[labels.rows[: labels.judged]], scores)
         if is_learnt:
-            tests, classes = self._recall(pool, indices, list(found))
-        elif "model" in tests:  # it has seen the labels, so the regression stands in for it
-            tests["model"] = tests["features"]
+            return weigh(pool, found, self._record.tests(labeled, pool.labels))
+        if ("model", OWN) in scores:  # it has seen the labels, so the regression stands in for it
+            scores["model", OWN] = scores["features", OWN]
+        return weigh(pool, found, Tests(scores, labels.classes[: labels.judged]))
 
-        usual = torch.tensor([_USUAL[name.split()[0]] for name in found])
-        on_graph = torch.tensor([name.startswith(("smoothed", "spread")) for name in found])
-        usual[on_graph] /= 1 + len(others)
-        held_out = torch.stack([tests[name].cpu().double() for name in found], dim=1)
-        fit = fit_weights(held_out, classes, usual)
-        blind = fit_weights(tests["counts"][:, None], classes, torch.tensor([_USUAL["counts"]]))
-        weights = dict(zip(found, fit.weights.tolist(), strict=True))
-        return Opinion(found, weights, zeros, fit.loss < blind.loss + _BENEFIT_OF_DOUBT)
-
-    def _labels(self, pool: Pool, indices: Tensor, is_learnt: bool) -> Labels:
-        """Shuffle the labels, so that the first few stand for all. Those that can judge lead."""
-        own = indices[pool.labeled].cpu()
-        is_known = (
-            torch.isin(own, own if self._trained_on is None else self._trained_on) & is_learnt
-        )
-        order = (own * 2654435761 % 2**32 + is_known * 2**32).argsort().to(indices.device)
-        judged = min(int((~is_known).sum()), _JUDGED)
-        return Labels(pool.labeled[order], pool.labels[order], judged, pool.num_classes)
-
-    def _remember(self, indices: Tensor, tests: dict[str, Tensor]) -> None:
-        """Keep the first rows of each source's scores, which belong to ``indices``."""
-        new = (~torch.isin(indices.cpu(), self._tested)).nonzero()[:, 0]
-        classes = next(iter(tests.values())).shape[1]
-        kept = {}
-        for name in {**self._tests, **tests}:
-            fresh = (
-                tests[name].cpu().float()[new] if name in tests else torch.zeros(len(new), classes)
-            )
-            earlier = self._tests.get(name)
-            if earlier is None or earlier.shape[1] != classes:
-                earlier = torch.zeros(len(self._tested), classes)
-            kept[name] = torch.cat([fresh, earlier])[:_JUDGED]
-        self._tests, self._tested = kept, torch.cat([indices.cpu()[new], self._tested])[:_JUDGED]
-
-    def _recall(
-        self, pool: Pool, indices: Tensor, names: list[str]
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        """Return the remembered scores, with the labels as they are now."""
-        tested, labeled = (self._tested[:, None] == indices[pool.labeled].cpu()).nonzero().T
-        return {name: self._tests[name][tested] for name in names}, pool.labels.cpu()[labeled]
+    def _note_guesses(self, logits: Tensor, indices: Tensor) -> None:
+        top, guesses = logits.max(dim=1)
+        guesses[top == logits.amin(dim=1)] = -1
+        self._guesses = torch.full((int(indices.max()) + 1,), -1, dtype=torch.int32)
+        self._guesses[indices.cpu()] = guesses.cpu().int()

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 MULTIPLE = 3  # pseudo-labelled examples per bought label, in each epoch
-_KEPT = 0.8  # of each class, the most confident
-_EVEN = 0.5
+_KEPT = 0.95  # of each class, the most confident
 
 
 class PseudoLabels(NamedTuple):
@@ -24,7 +23,11 @@ class PseudoLabels(NamedTuple):
 
 
 def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoLabels:
-    """Keep each class's clearest examples, and give all classes the same weight in a draw."""
+    """Keep each class's clearest examples.
+
+    A class's share of a draw is the root of its size: a rare one is not drowned, and a common one
+    stays the likelier guess.
+    """
     order = margins.argsort(descending=True, stable=True)
     order = order[margins[order] > 0]
     order = order[classes[order].argsort(stable=True)]
@@ -32,7 +35,7 @@ def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoL
     sizes = classes.bincount()
     ranks = torch.arange(len(classes)) - (sizes.cumsum(dim=0) - sizes)[classes]
     kept = ranks < _KEPT * sizes[classes]
-    weights = 1 / sizes[classes].float() ** _EVEN
+    weights = sizes[classes].float().rsqrt()
     return PseudoLabels(indices[kept], classes[kept], weights[kept])
 
 

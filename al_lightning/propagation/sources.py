@@ -16,6 +16,7 @@ from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.sphere import Sphere, sample
 from al_lightning.selectors.pool import Pool
 
+JUDGED = 256  # labels that test the sources
 _FITTED = 4096  # labels that a regression is fitted to, which bounds its cubic cost
 _SURVEY = 4096  # rows that give a score's mean over the pool
 _DIMENSIONS = 512
@@ -30,6 +31,13 @@ class Labels(NamedTuple):
     classes: Tensor
     judged: int
     num_classes: int
+
+    @classmethod
+    def of(cls, pool: Pool, indices: Tensor, *, cannot_judge: Tensor) -> "Labels":
+        """Shuffle the labels by their ``indices``, so that the first few stand for all."""
+        order = (indices * 2654435761 % 2**32 + cannot_judge * 2**32).argsort().to(pool.labeled)
+        judged = min(int((~cannot_judge).sum()), JUDGED)
+        return cls(pool.labeled[order], pool.labels[order], judged, pool.num_classes)
 
 
 class Source(NamedTuple):

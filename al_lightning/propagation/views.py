@@ -39,6 +39,17 @@ class Views:
 
     def place(self, features: Tensor, indices: Tensor) -> tuple[Placed, dict[str, Placed], bool]:
         """Return the graph of a pool's features, the other graphs, and whether it is fixed."""
+        own, others = self._match(features, indices)
+        if own is not None:
+            return own, others, True
+        graph, rows = self._graph(features, indices), torch.arange(len(indices)).to(indices)
+        return Placed(graph, rows, indices[graph.nodes]), others, False
+
+    def others(self, features: Tensor, indices: Tensor) -> dict[str, Placed]:
+        """Return the fixed views that differ from a pool's features."""
+        return self._match(features, indices)[1]
+
+    def _match(self, features: Tensor, indices: Tensor) -> tuple[Placed | None, dict[str, Placed]]:
         own, others = None, {}
         for number, view in enumerate(self._fixed):
             if int(indices.max()) >= view.size:
@@ -54,10 +65,7 @@ class Views:
                 own = placed
             else:
                 others[str(number)] = placed
-        if own is not None:
-            return own, others, True
-        graph, rows = self._graph(features, indices), torch.arange(len(indices)).to(indices)
-        return Placed(graph, rows, indices[graph.nodes]), others, False
+        return own, others
 
     def _graph(self, features: Tensor, indices: Tensor) -> Graph:
         direction = torch.rand(features.shape[1], generator=torch.Generator().manual_seed(0))

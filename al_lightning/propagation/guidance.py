@@ -1,0 +1,78 @@
+"""The features and logits that a selector sees once labels spread."""
+
+import torch
+from torch import Tensor
+
+from al_lightning.interpolation.distances import BLOCK
+from al_lightning.propagation.opinion import OWN, Opinion
+from al_lightning.propagation.sources import Placed
+from al_lightning.propagation.sphere import Sphere, sample
+
+_LEAST_SHARE = 0.1  # of the weight, for a view to take part
+_DIMENSIONS = 128
+_SURVEY = 4096  # rows that give a typical margin
+
+
+def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
+    """Return the views side by side, each as long as the root of its share of the weight.
+
+    Features that were trained on pseudo-labels hide the mistakes among them, which another view
+    still shows. Before the first label a prior joins in, so that the picks cover its classes.
+    """
+    pool = opinion.pool
+    earned = dict.fromkeys([OWN, *others], 0.0 if len(pool.labeled) else 1.0)
+    for (kind, view), weight in opinion.weights.items():
+        if kind != "prior" and view in earned:
+            earned[view] += weight
+    total = sum(earned.values())
+    shares = {view: w / total for view, w in earned.items() if w >= _LEAST_SHARE * total}
+    prior = opinion.sources.get(("prior", OWN)) if len(pool.labeled) == 0 else None
+    if list(shares) == [OWN] and prior is None:
+        return pool.features
+
+    sphere = Sphere(pool.features, _DIMENSIONS)
+
+    def side_by_side(rows: Tensor) -> Tensor:
+        parts = [] if prior is None else [prior.scores(rows).softmax(dim=1).sqrt_()]
+        for name, share in shares.items():
+            view = others.get(name)
+            points = view.at(rows, view.graph.points) if view else sphere(pool.features, rows)
+            parts.append(points.to(pool.dtype) * share**0.5)
+        return torch.cat(parts, dim=1)
+
+    rows = torch.arange(len(pool), device=pool.features.device)
+    width = side_by_side(rows[:1]).shape[1]
+    features = pool.features.new_empty(len(pool), width, dtype=pool.dtype)
+    for block in rows.split(max(1, BLOCK // width)):
+        features[block] = side_by_side(block)
+    return features
+
+
+def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
+    """Average the opinion's ``logits`` with the model's, on the same scale.
+
+    Spreading is sure of a cluster that has no label yet, where the model still has its doubts.
+    It is also far surer of the labelled rows than of any other, and would make all the rest look
+    equally unsure beside them. So they get a typical margin.
+    """
+    pool = opinion.pool
+    survey = sample(len(pool), _SURVEY, logits.device)
+    typical = _median_margin(logits[survey])
+    if pool.logits is not None and (theirs := _median_margin(pool.logits[survey])) > 0:
+        for ours, model in zip(logits.split(_SURVEY), pool.logits.split(_SURVEY), strict=True):
+            ours.lerp_((model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), 0.5)
+    logits[pool.labeled] = 0.0
+    logits[pool.labeled, pool.labels] = typical
+    return logits
+
+
+def model_with_prior(opinion: Opinion) -> Tensor:
+    """Return the model's logits plus the prior's, for a model that gets no pseudo-labels."""
+    pool = opinion.pool
+    assert pool.logits is not None
+    priors = {name: source for name, source in opinion.sources.items() if name[0] == "prior"}
+    return opinion._replace(sources=priors).logits().add_(pool.logits)
+
+
+def _median_margin(logits: Tensor) -> float:
+    return float(logits.topk(2).values.diff().neg().median())
