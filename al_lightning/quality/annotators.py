@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import logsumexp
 
 from al_lightning.quality.arrays import Floats, Integers, softmax_
@@ -20,6 +19,7 @@ _PRIOR_VOTES = 4  # what the level above is worth: the crowd to an annotator, a 
 _HABIT_VOTES = 0.7  # the same for a habit, per class
 _MOST_CELLS, _MOST_TERMS = 2**22, 2**24  # of the matrices and of votes × classes; else skills only
 _SKILL_STEPS, _CONFUSION_STEPS, _FEWEST_STEPS = 20, 10, 3
+_SETTLED = 1e-3  # a change in skill
 _WORK = 2**29  # examples × classes × steps. Large tables take fewer steps, and need fewer
 
 
@@ -37,8 +37,9 @@ class Skills:
 
     def log_likelihoods(self, votes: Votes) -> Floats:
         gains = np.log1p(self._odds(votes)).astype(np.float32)
-        shape = len(votes.examples), votes.num_classes
-        return sparse.coo_array((gains, (votes.example, votes.label)), shape).toarray()
+        sums = np.zeros((len(votes.examples), votes.num_classes), np.float32)
+        np.add.at(sums.ravel(), votes.example * votes.num_classes + votes.label, gains)
+        return sums
 
     def refitted(self, votes: Votes, truth: Floats, *, use_lone_votes: bool) -> Self:
         """The M-step, from each example's class probabilities."""
@@ -81,22 +82,24 @@ def fit(
     truth = posterior_(votes, skills.log_likelihoods(votes), prior)
     # A lone vote would only confirm itself. A prior tests the voter's skill, but not their habits
     # and confusions, which can't be told from the prior's own.
-    any_checked = votes.is_checked[votes.example].any()
-    if not any_checked and (log_prior is None or not people):
+    if not (people and (log_prior is not None or votes.is_checked[votes.example].any())):
         return skills, truth
 
     for _ in range(np.clip(_WORK // truth.size, _FEWEST_STEPS, _SKILL_STEPS)):
-        skills = skills.refitted(votes, truth, use_lone_votes=log_prior is not None)
+        before, skills = skills, skills.refitted(votes, truth, use_lone_votes=log_prior is not None)
         prior = _log_shares(truth) if log_prior is None else log_prior
         del truth  # it may be most of the memory in use
         truth = posterior_(votes, skills.log_likelihoods(votes), prior)
+        if np.abs(skills.skill - before.skill).max() < _SETTLED:
+            break
     is_large = people * classes**2 > _MOST_CELLS or len(votes.label) * classes > _MOST_TERMS
-    if is_large or not any_checked:
+    if is_large or votes.is_checked.mean() < 0.5:  # a few checked ones were chosen as doubtful
         return skills, truth
 
     strength = None
     for _ in range(_CONFUSION_STEPS):
-        confusion = _Confusion.of(votes, skills, truth * votes.is_checked[:, None])
+        counted = votes.is_checked | (log_prior is not None)
+        confusion = _Confusion.of(votes, skills, truth * counted[:, None])
         prior = _log_shares(truth) if log_prior is None else log_prior
         strength = strength or confusion.best_strength(prior)
         latest = posterior_(votes, confusion.log_likelihoods(strength), prior)

@@ -57,9 +57,10 @@ class Experts:
         kernels = [ridge.kernel(space) for ridge, space in zip(ridges, spaces, strict=True)]
 
         def clusters(without: Integers | None) -> Floats:
-            parts = zip(weights, kernels, ridges, strict=True)
+            parts = zip(_SHARPEN * weights, kernels, ridges, strict=True)
             scores = np.sum([k @ (w * ridge.weights(without)) for w, k, ridge in parts], axis=0)
-            return _discriminant(anchors, centre, scatter, softmax_(_SHARPEN * scores))
+            # NumPy reduces short rows faster if the columns are contiguous.
+            return _discriminant(anchors, centre, scatter, softmax_(np.asfortranarray(scores)))
 
         left_out.append(np.empty_like(left_out[0]))
         for fold in folds(len(rows), _FOLDS):
@@ -92,13 +93,14 @@ def weigh(scores: Floats, likelihoods: Floats) -> Floats:
     rows = some(len(likelihoods), max(256, _MOST_WEIGHED // likelihoods.shape[1]))
     scores, likelihoods = scores[:, rows].astype(np.float64), likelihoods[rows]
     spreads = scores.std(axis=2).mean(axis=1).clip(1e-3)
-    scores /= spreads[:, None, None]
+    scores = (scores / spreads[:, None, None]).transpose(0, 2, 1).reshape(len(scores), -1)
+    likelihoods = np.asfortranarray(likelihoods)
 
     def loss(w: Floats) -> tuple[float, Floats]:
-        p = softmax_(np.tensordot(w, scores, 1))
+        p = softmax_((w @ scores).reshape(likelihoods.shape, order="F"))
         joint = p * likelihoods
         evidence = joint.sum(axis=1, keepdims=True)
-        slope = np.tensordot(scores, p - joint / evidence, 2)
+        slope = scores @ (p - joint / evidence).ravel(order="F")
         pull = w + _ALIKE * (w - w.mean())  # a normal prior
         return w @ pull / 2 - np.log(evidence).sum(), pull + slope
 

@@ -15,6 +15,7 @@ _WIDEST = 512  # components kept
 _MOST_AXES = 1024
 _LIFT = 0.5  # of the typical length
 _NEIGHBOURS, _STEPS = 10, 12
+_GROUP = 12  # anchors
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,17 @@ class _Scaling:
     scale: float
 
     @classmethod
-    def of(cls, x: Floats) -> Self:
+    def fit(cls, x: Floats) -> tuple[Self, Floats]:
+        """The scaling, and ``x`` after it."""
         # Features from a ReLU, like counts, have long right tails, which a square root tames.
         centred = x - x.mean(axis=0)
         squares = np.square(centred)
-        is_skewed = (squares * centred).mean(axis=0) > squares.mean(axis=0) ** 1.5
+        is_skewed = np.einsum("ij,ij->j", squares, centred) / len(x) > squares.mean(axis=0) ** 1.5
         floor = x.min(axis=0) if is_skewed.mean() > 0.5 else None
-        x = cls(floor, np.zeros(1), 1.0)(x)
-        return cls(floor, x.mean(axis=0), float(np.sqrt(x.var(axis=0).sum())) or 1.0)
+        x = x if floor is None else np.sqrt(x - floor)
+        centred = x - (mean := x.mean(axis=0))
+        scale = float(np.linalg.norm(centred) / np.sqrt(len(x))) or 1.0
+        return cls(floor, mean, scale), centred / scale
 
     def __call__(self, x: Floats) -> Floats:
         x = x if self.floor is None else np.sqrt((x - self.floor).clip(0))
@@ -45,7 +49,7 @@ class Geometry:
     """Maps rows to unit vectors, whose columns are principal components, the largest first."""
 
     views: Sequence[Any]
-    scalings: list[_Scaling]
+    scalings: Sequence[_Scaling]
     axes: Floats
     rows: Integers
     anchors: Floats  # the points of `rows`
@@ -54,13 +58,14 @@ class Geometry:
     def of(cls, views: Sequence[Any]) -> Self:
         """``views`` are ``[N, ...]`` arrays or tensors, which count equally."""
         rows = some(len(views[0]), ANCHORS)
-        scalings = [_Scaling.of(read(view, rows)) for view in views]
-        x = _on_sphere(views, scalings, rows)
+        scalings, parts = zip(*(_Scaling.fit(read(view, rows)) for view in views), strict=True)
+        x = _on_sphere(parts)
         axes = principal_axes(x - x.mean(axis=0))[:, :_WIDEST].copy()
         return cls(views, scalings, axes, rows, x @ axes)
 
     def points(self, rows: Integers) -> Floats:
-        return _on_sphere(self.views, self.scalings, rows) @ self.axes
+        pairs = zip(self.views, self.scalings, strict=True)
+        return _on_sphere([scaling(read(view, rows)) for view, scaling in pairs]) @ self.axes
 
 
 @dataclass(frozen=True)
@@ -74,15 +79,16 @@ class Diffusion:
     @classmethod
     def of(cls, anchors: Floats) -> Self:
         ends = anchors = np.ascontiguousarray(anchors[:, :_LEADING])
-        nearest = _neighbours(anchors, anchors)
+        nearest = neighbours(anchors, anchors)
         graph = nearest + nearest.T
+        degrees = graph.sum(axis=1)[:, None]
         for _ in range(_STEPS):
-            ends = graph @ ends / graph.sum(axis=1)[:, None]
+            ends = graph @ ends / degrees
         ends = ends - ends.mean(axis=0)
         return cls(anchors, ends, _unit(nearest @ ends))
 
     def __call__(self, points: Floats) -> Floats:
-        return _unit(_neighbours(points[:, :_LEADING], self.anchors) @ self.ends)
+        return _unit(neighbours(points[:, :_LEADING], self.anchors) @ self.ends)
 
 
 def read(view: Any, rows: Integers) -> Floats:
@@ -94,10 +100,9 @@ def read(view: Any, rows: Integers) -> Floats:
     return values
 
 
-def _on_sphere(views: Sequence[Any], scalings: list[_Scaling], rows: Integers) -> Floats:
+def _on_sphere(parts: Sequence[Floats]) -> Floats:
     """Unit length, after adding a constant column that keeps near and far points apart."""
-    parts = [scaling(read(view, rows)) for view, scaling in zip(views, scalings, strict=True)]
-    return _unit(np.hstack([*parts, np.full((len(rows), 1), _LIFT)], dtype=np.float32))
+    return _unit(np.hstack([*parts, np.full((len(parts[0]), 1), _LIFT)], dtype=np.float32))
 
 
 def _unit(x: Floats) -> Floats:
@@ -116,12 +121,21 @@ def principal_axes(x: Floats) -> Floats:
     return basis @ principal_axes(x @ basis)
 
 
-def _neighbours(points: Floats, anchors: Floats) -> sparse.csr_array:
+def neighbours(points: Floats, anchors: Floats) -> sparse.csr_array:
     """``[points, anchors]``, with ones at each point's nearest anchors."""
-    count, half_norms = min(_NEIGHBOURS, 1 + len(anchors) // 20), np.square(anchors).sum(1) / 2
+    count, groups = min(_NEIGHBOURS, 1 + len(anchors) // 20), -(-len(anchors) // _GROUP)
+    padded = np.zeros((anchors.shape[1] + 1, _GROUP * groups), np.float32)
+    padded[-1] = 1e30
+    padded[:, : len(anchors)] = np.vstack([-anchors.T, np.square(anchors).sum(axis=1) / 2])
+    points = np.hstack([points, np.ones((len(points), 1))], dtype=np.float32)
     nearest = np.empty((len(points), count), dtype=np.intp)
-    for start in range(0, len(points), 512):
-        distances = half_norms - points[start : start + 512] @ anchors.T
-        nearest[start : start + 512] = distances.argpartition(count - 1)[:, :count]
+    for start in range(0, len(points), 128):
+        distances = points[start : start + 128] @ padded
+        # The nearest anchors lie in the groups with the least minima, so only those are searched.
+        minima, rows = distances.reshape(-1, _GROUP, groups).min(axis=1), np.arange(len(distances))
+        near = minima.argpartition(count - 1)[:, :count, None] + groups * np.arange(_GROUP)
+        near = near.reshape(len(rows), -1)
+        best = distances.take(near + distances.shape[1] * rows[:, None]).argpartition(count - 1)
+        nearest[start : start + 128] = near[rows[:, None], best[:, :count]]
     parts = np.ones(nearest.size, np.float32), nearest.ravel(), count * np.arange(len(points) + 1)
     return sparse.csr_array(parts, shape=(len(points), len(anchors)))

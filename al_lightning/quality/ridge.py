@@ -31,10 +31,14 @@ class KernelRidge:
         apart = squares[squares > 1e-9]
         width = float(np.median(apart)) if len(apart) else 1.0
         gram = _kernel(squares, width) + 1e-4 * np.eye(len(squares))
-        basis = solve_triangular(np.linalg.cholesky(gram), np.eye(len(gram)), lower=True).T
-        phi = _kernel(_squared_distances(points, landmarks), width) @ basis
-        values, axes = np.linalg.eigh(phi.T @ phi)
-        phi, basis = phi @ axes, basis @ axes
+        if len(points) == len(landmarks):
+            values, axes = np.linalg.eigh(gram)
+            phi, basis = axes * np.sqrt(values), axes / np.sqrt(values)
+        else:
+            basis = solve_triangular(np.linalg.cholesky(gram), np.eye(len(gram)), lower=True).T
+            phi = _kernel(_squared_distances(points, landmarks), width) @ basis
+            values, axes = np.linalg.eigh(phi.T @ phi)
+            phi, basis = phi @ axes, basis @ axes
         moments, squared = phi.T @ targets, np.square(phi)
 
         def errors(ridge: float) -> Floats:
@@ -69,4 +73,7 @@ def _squared_distances(x: Floats, y: Floats) -> Floats:
 
 
 def _kernel(squares: Floats, width: float) -> Floats:
-    return 1 + np.exp(squares.clip(0, 30 * width) / -width)
+    values = squares / -width
+    np.exp(values.clip(-30, 0, out=values), out=values)
+    values += 1
+    return values

@@ -32,6 +32,14 @@ def test_leaving_out_matches_fitting_again():
     assert fit.kernel(x) @ fit.weights(fold) == pytest.approx(without(fold, best), abs=2e-3)
 
 
+@pytest.mark.parametrize("size", [1, 13, 39, 181, 500])
+def test_the_search_by_groups_finds_the_nearest_anchors(size):
+    points, anchors = blobs(150, 4, seed=1)[0], FEATURES[:size]
+    found = geometry.neighbours(points, anchors).indices.reshape(150, -1)
+    slow = cdist(points, anchors).argsort()[:, : found.shape[1]]
+    assert (np.sort(found) == np.sort(slow)).all()
+
+
 def test_wrong_labels_come_first_with_their_true_class():
     found = review(pool_of(FEATURES, LABELS, 4))
     assert average_precision_score(WRONG, found.suspicion) > 0.95
