@@ -88,6 +88,8 @@ class PoolView:
         Features that were trained on a label agree with it, so only these can judge it. The second
         result is the row of each labelled id.
         """
+        if not self.task.has_one_class:
+            return None
         pool, labeled = self.job.pool, np.array(list(labels), dtype=np.int64)
         places = np.random.default_rng(0).choice(len(pool), min(len(pool), _SAMPLE), replace=False)
         sample = np.setdiff1d([pool[place] for place in places.tolist()], self._audit())
@@ -106,6 +108,13 @@ class PoolView:
         return self.pool(embedding, labels), dict(
             zip(ids, embedding.rows_of(held).tolist(), strict=True)
         )
+
+    def predictions(self, embedding: Embedding, rows: Any) -> Any:
+        """On rank 0. The pool pass keeps nothing of single tokens or pixels, so these run again."""
+        if self.task.is_dense:
+            return self._embedder.predict(embedding.indices[rows])
+        assert embedding.outputs is not None
+        return embedding.outputs[rows]
 
     def for_selection(self) -> tuple[Embedding | None, bool]:
         """What the selector should see, and whether its outputs are good for a guess."""

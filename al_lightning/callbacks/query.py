@@ -214,7 +214,7 @@ class Queries:
                 rows, scores = _checked_picks(plan.selector, pool, size, seed)
                 guesses = [Guess()] * size
                 if can_guess and embedding.outputs is not None:
-                    guesses = view.task.guesses(embedding.outputs[rows])
+                    guesses = view.task.guesses(view.predictions(embedding, rows))
                 questions += [
                     QuestionRecord(
                         job.ids[i], query, round_, score, guess, confidence, ranking=ranking

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from torch import nn
@@ -34,7 +35,7 @@ def estimate(view: PoolView) -> dict[str, float]:
         held = np.array(list(labels), dtype=np.int64)[whole.holds(list(labels))]
         return dict(zip(whole.rows_of(held).tolist(), map(labels.get, held.tolist()), strict=True))
 
-    found = view.task.estimate(whole.outputs, by_row(audit), by_row(others))
+    found = view.task.estimate(partial(view.predictions, whole), by_row(audit), by_row(others))
     name = f"estimated_{view.task.metric}"
     return (
         {}
@@ -56,6 +57,8 @@ def suspects(view: PoolView, labels: Mapping[int, Target], round_: int) -> list[
 
 def lookalikes(view: PoolView, labels: Mapping[int, Target]) -> dict[str, list[str]]:
     """For each class, the ids with another label that the model finds likeliest to be of it."""
+    if not view.task.has_one_class:
+        return {}
     embedding = view.embed(np.array(sorted(labels)), "Checking the labels")
     if embedding is None or embedding.outputs is None or not embedding.outputs.isfinite().all():
         return {}

@@ -137,13 +137,19 @@ class Rounds:
 
     def probe_model(self) -> Task:
         """Find the head and check it against the task, so that a misfit costs no label."""
-        trainer, examples = self._trainer, self._link.examples
+        trainer, plan, task, examples = (
+            self._trainer,
+            self._plan,
+            self._link.task,
+            self._link.examples,
+        )
+        task.check_options(pseudo_labels=plan.pseudo_labels, prior=plan.prior, relabel=plan.relabel)
+        if hasattr(plan.selector, "check_task"):
+            plan.selector.check_task(task.name)
         prepare = partial(internals.prepare_batch, trainer)
-        self._embedder = Embedder(trainer, self._data.al_loaders(), self._plan.embed, prepare)
+        self._embedder = Embedder(trainer, self._data.al_loaders(), plan.embed, prepare, task)
         width = self._embedder.probe()  # also gives lazy layers their weights
-        facts = ModelFacts(width, examples.own_targets, self._embedder.loss_name)
-        examples.keep_type = self._link.task.keeps_type(examples.own_targets, width)
-        return self._link.task.for_model(facts)
+        return examples.fit_to(task, ModelFacts(width, examples.own_targets, self._embedder.loss))
 
     def start(self, saved: Progress | None) -> None:
         """Open the job, and get the first labels. ``saved`` is where an earlier fit left off."""

@@ -24,7 +24,9 @@ class Display(NamedTuple):
 
 def display(dataset: Any, key: TargetKey, index: int) -> Display:
     example = dataset[index]
-    fields = [field_at(example, ("text",)), *inputs(example, key)]
+    lists = [field_at(example, (name,)) for name in ("words", "tokens")]
+    words = [" ".join(each) for each in lists if isinstance(each, list) and _are_texts(each)]
+    fields = [field_at(example, ("text",)), *words, *inputs(example, key)]
     image = next(filter(None, map(_as_image, fields)), None)
     text = next((field for field in fields if isinstance(field, str)), None)
     file = _file(dataset, index)
@@ -46,6 +48,10 @@ def thumbnail(file: str | None, image: Image.Image | None) -> Image.Image | None
         return None
     image.thumbnail(THUMBNAIL)
     return image
+
+
+def _are_texts(values: list[Any]) -> bool:
+    return all(isinstance(value, str) for value in values)
 
 
 def _file(dataset: Any, index: int) -> str | None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import numbers
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import cached_property
@@ -16,19 +15,24 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, TensorDataset
 
 from al_lightning.data import display
+from al_lightning.data.augmentation import moves_pixels
+from al_lightning.data.starting_labels import starting_labels
 from al_lightning.features.batches import (
     TargetKey,
+    attention_mask,
     field_at,
     fields,
     find_target_key,
     inputs,
     is_graph,
+    leaves,
 )
 from al_lightning.labels.ids import Fingerprint, Ids, probes
 from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
 from al_lightning.tasks import Task
-from al_lightning.tasks.base import AsTarget, Target
+from al_lightning.tasks.arrays import plain, shape_of
+from al_lightning.tasks.base import AsTarget, Example, ModelFacts, Target
 
 _MOST_NUMBERS = 2**28  # in a copy of all inputs
 
@@ -41,7 +45,7 @@ class Examples:
         key: Where an example's label is.
         start: The starting labels, as ``LabelingJob.start_with`` takes them.
         own_targets: The targets of a few examples, which show the form that the loss expects.
-        keep_type: Whether their type is the right one too.
+        task: The user's, and after ``fit_to`` the model's.
     """
 
     def __init__(
@@ -75,34 +79,59 @@ class Examples:
                 )
         with isolate_rng(include_cuda=False):  # reading an example may draw an augmentation
             first = train[0]
-            self.key = find_target_key(first, target_key)
+            self.key = find_target_key(first, target_key, task)
             self.are_graphs = any(map(is_graph, [first, *inputs(first, self.key)]))
             self.own_targets = self._own_targets(first, simulated=oracle is None)
-            self.keep_type = task.keeps_type(self.own_targets, None)
-            self.start = _starting_labels(labeled, size, task)
+            self._keep_type = task.keeps_type(self.own_targets, None)
+            self._encoded: dict[Target, Any] = {}
+            self._masks_move = task.item == "pixel" and moves_pixels(self._image, size, oracle)
+            self.start = starting_labels(labeled, size, task, self.example)
+            self._check_text(0)
             if oracle is None:
                 self.reveal([0], task)
                 unknown = [index for index, label in self.start.items() if label is ...]
                 self.start |= zip(unknown, map(AsTarget, self.reveal(unknown, task)), strict=True)
 
-    def encode(self, target: Target | None) -> Any:
+    def fit_to(self, task: Task, model: ModelFacts) -> Task:
+        """Check the model against ``task``, and encode targets as that model takes them."""
+        self._keep_type = task.keeps_type(self.own_targets, model.width)
+        self.task = task.for_model(model)
+        self._encoded = {}
+        return self.task
+
+    def encode(self, target: Target | None, example: Any = None) -> Any:
         """``target`` as the data set would hold it. None gives a blank that reveals nothing."""
-        return self.task.encode(target, self.own_targets[0], keep_type=self.keep_type)
+        task = self.task
+        if task.is_dense:
+            parts = self._parts(example)
+            # In a simulation, the data set's own mask is the answer, and has moved with its image.
+            is_own = self._masks_move and target is not None
+            return parts.own if is_own else task.encode(target, parts)
+        if target not in self._encoded:
+            own = Example(self.own_targets[0])
+            self._encoded[target] = task.encode(target, own, keep_type=self._keep_type)
+        return self._encoded[target]
+
+    def example(self, index: int) -> Example:
+        """What an answer about this example has to fit."""
+        if not self.task.is_dense:
+            return Example()
+        with isolate_rng(include_cuda=False):
+            parts = self._parts((self.query_view if self._masks_move else self.train)[index])
+            text = self._display(index).text if self.task.item == "token" else None
+        return parts._replace(text=text, is_longest=lambda: _length(parts) >= self._longest)
 
     def reveal(self, indices: Sequence[int], task: Task) -> list[Target]:
         """The data set's own targets: the oracle of a simulation."""
-        targets = []
+        targets, dataset = [], self.query_view if self._masks_move else self.train
         for index in indices:
-            own = field_at(self.train[index], (self.key,))
             try:
-                if isinstance(own, str):
-                    raise ValueError(f"{own!r} is text, not a class number")
-                targets.append(task.target(task.value(own)))
+                targets.append(task.target(task.decode(self._parts(dataset[index]))))
             except ValueError as fault:
+                rule = " Targets must be class numbers below the model's count of logits."
                 raise ValueError(
-                    f"The target of example {index} can't be used: {fault}. Targets must be class "
-                    "numbers below the model's count of logits. For a data set without labels, "
-                    "pass an `oracle`."
+                    f"The target of example {index} can't be used: {fault}."
+                    f"{rule * task.has_one_class} For a data set without labels, pass an `oracle`."
                 ) from None
         return targets
 
@@ -126,6 +155,7 @@ class Examples:
         return rows
 
     def show(self, index: int, *, thumbnail: bool = False) -> Shown:
+        self._check_text(index)
         text, file, image = self._display(index)
         if not thumbnail or (picture := display.thumbnail(file, image)) is None:
             return Shown(text, file)
@@ -144,6 +174,31 @@ class Examples:
                 content = content.encode(errors="replace") if isinstance(content, str) else content
                 found[id_] = hashlib.sha256(content).hexdigest()[:16]
         return found
+
+    def _parts(self, example: Any) -> Example:
+        own = field_at(example, (self.key,))
+        if not self.task.is_dense:
+            return Example(own)
+        given = (part for _, part in leaves(tuple(inputs(example, self.key))))
+        arrays = (part for part in given if shape_of(part) and not _holds_words(part))
+        attended = attention_mask(example, self.key) if self.task.item == "token" else None
+        return Example(own, next(arrays, None), attended)
+
+    def _image(self, index: int) -> Any:
+        return self._parts(self.train[index]).input
+
+    @cached_property
+    def _longest(self) -> int:
+        with isolate_rng(include_cuda=False):
+            return max(_length(self._parts(self.train[index])) for index in self.pool)
+
+    def _check_text(self, index: int) -> None:
+        """People answer about the oracle's text, so nobody may be shown one that doesn't fit."""
+        if self._texts is not None:
+            try:
+                self.task.check_text(self.example(index))
+            except ValueError as fault:
+                raise ValueError(f"Example {index} can't be asked about: {fault}.") from None
 
     def _display(self, index: int) -> display.Display:
         if self._texts is not None:
@@ -178,9 +233,23 @@ class Examples:
         except ValueError as fault:
             raise ValueError(f"The examples' field {self.key!r} {fault}.") from None
         is_tensor = isinstance(own, Tensor)
-        if not (own.is_floating_point() if is_tensor else isinstance(own, float | np.floating)):
+        is_float = own.is_floating_point() if is_tensor else isinstance(own, float | np.floating)
+        if not (is_float or self.task.is_dense):
             return [own]
         return [field_at(self.train[index], (self.key,)) for index in probes(self.ids.size)]
+
+
+def _length(example: Example) -> int:
+    """How many tokens it has, without padding."""
+    if example.attended is not None:
+        return sum(map(bool, plain(example.attended)))
+    own = plain(example.own) if shape_of(example.own) else []
+    tagged = (place + 1 for place, tag in enumerate(own) if not (isinstance(tag, int) and tag < 0))
+    return max(tagged, default=(*shape_of(example.input), 0)[0])
+
+
+def _holds_words(field: Any) -> bool:
+    return isinstance(field, list | tuple) and any(isinstance(word, str) for word in field[:1])
 
 
 def _size(name: str, dataset: Any) -> int:
@@ -194,65 +263,6 @@ def _size(name: str, dataset: Any) -> int:
     if len(dataset) == 0:
         raise ValueError(f"{name} is empty. Give it every example, labelled or not.")
     return len(dataset)
-
-
-def _starting_labels(labeled: Any, size: int, task: Task) -> dict[int, Any]:
-    if labeled is None:
-        return {}
-    if hasattr(labeled, "isna") and hasattr(labeled, "tolist"):
-        labeled = _from_pandas(labeled, task) if hasattr(labeled, "items") else labeled
-    labeled = labeled.tolist() if hasattr(labeled, "tolist") else labeled
-    if not isinstance(labeled, Iterable):
-        raise TypeError(f"`labeled` must list indices or map them to labels, got {labeled!r}.")
-    start: dict[int, Any] = {}
-    for entry in labeled:
-        index = entry.tolist() if hasattr(entry, "tolist") else entry
-        if isinstance(index, bool) or not isinstance(index, numbers.Integral):
-            raise ValueError(f"`labeled` must hold whole-number indices, got {index!r}.")
-        if not 0 <= (index := int(index)) < size:
-            raise ValueError(
-                f"`labeled` holds {index}, which is out of range. Use indices from 0 to {size - 1}."
-            )
-        if index in start:
-            raise ValueError(f"`labeled` repeats the index {index}. List each example once.")
-        label = labeled[entry] if isinstance(labeled, Mapping) else ...
-        try:
-            if isinstance(label, float | np.floating) and np.isnan(label):
-                continue  # a gap in a column of labels
-            is_mark = label is None or label is ...
-            start[index] = label if is_mark else AsTarget(task.target(task.parse(label)))
-        except ValueError as fault:
-            raise ValueError(f"`labeled` has a bad label for index {index}: {fault}.") from None
-    return start
-
-
-def _from_pandas(series: Any, task: Task) -> Any:
-    """A Series may list indices, or map its index to labels. Its gaps are unlabelled examples."""
-    known = series.dropna()
-    values, keys = known.tolist(), known.index.tolist()
-    if len(set(keys)) < len(keys):
-        raise ValueError("`labeled` is a Series whose index repeats. Give each example one row.")
-    if series.dtype.kind == "b":
-        raise ValueError(
-            "`labeled` is a Series of booleans. Pass `series.to_dict()` if they are labels, or "
-            "the indices where it is true if it is a mask."
-        )
-    lists_indices = series.dtype.kind in "iu" and len(set(values)) == len(series)
-    if not lists_indices:
-        return dict(zip(keys, values, strict=True))
-    try:
-        gives_labels = all(task.parse(value) is not None for value in values)
-    except ValueError:
-        return values
-    is_numbered = keys == list(range(len(keys)))
-    if not task.classes and is_numbered:
-        gives_labels = max(values, default=0) < len(values)
-    if not gives_labels or not values or (values == keys and not is_numbered):
-        return values
-    raise ValueError(
-        "`labeled` is a Series that could hold either labels or indices. Pass `series.to_dict()` "
-        "if it maps indices to labels, or `series.tolist()` if it lists indices."
-    )
 
 
 def _only_array(example: Any, key: TargetKey) -> Tensor | None:

@@ -71,7 +71,9 @@ class JobLink:
     def latest_job(self) -> LabelingJob | None:
         if (message := self.mailbox.receive()) is not None:
             self._job = LabelingJob(
-                self.task, Ids(message["size"], self._ids), pool=message["pool"]
+                self.task.with_settings(**message["settings"]),
+                Ids(message["size"], self._ids),
+                pool=message["pool"],
             )
             self._job.take(Records.from_plain(message["records"]).tables())
             self._store = message["store"] and Path(message["store"])
@@ -88,6 +90,7 @@ class JobLink:
                     "records": job.records.to_plain(),
                     "store": self._store and str(self._store),
                     "size": job.ids.size,
+                    "settings": job.task.settings,
                     "pool": None if isinstance(job.pool, range) else job.pool,
                 }
             )

@@ -90,7 +90,8 @@ class Loaders:
 
     def _pool_view(self, indices: np.ndarray) -> tuple["Relabeled", InOrder]:
         examples = self._examples
-        if type(self._collate) is InOrder and WholeBatches.suits(examples.query_view):
+        has_one_blank = type(self._collate) is InOrder and not examples.task.is_dense
+        if has_one_blank and WholeBatches.suits(examples.query_view):
             return WholeBatches(examples, examples.query_view, indices), Gathered(examples.key)
         return Relabeled(examples, examples.query_view, indices), self._collate
 
@@ -117,7 +118,6 @@ class Relabeled(Dataset):
         self.dataset: Any = dataset
         self.indices = indices
         self._examples, self._key, self._labels = examples, examples.key, labels
-        self._encoded: dict[Target, Any] = {}
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -132,12 +132,19 @@ class Relabeled(Dataset):
         return list(map(self._relabel, examples, positions))
 
     def _relabel(self, example: Any, position: int) -> Any:
+        if example is None:
+            return None
         label = None if self._labels is None else self._labels[position]
-        if label not in self._encoded:
-            self._encoded[label] = self._examples.encode(label)
+        try:
+            encoded = self._examples.encode(label, example)
+        except ValueError as fault:
+            raise ValueError(
+                f"The stored label of example {self.indices[position]} doesn't fit it: {fault}. "
+                "Use the data set that it was made for, or import a corrected label."
+            ) from None
         if type(example) is tuple and len(example) == 2 and self._key == 1:  # the usual case, fast
-            return example[0], self._encoded[label]
-        return None if example is None else replace_at(example, (self._key,), self._encoded[label])
+            return example[0], encoded
+        return replace_at(example, (self._key,), encoded)
 
 
 class WholeBatches(Relabeled):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader, Dataset
 from typing_extensions import override
 
-from al_lightning._checks import check_count, check_lightning_import
+from al_lightning._checks import check_choice, check_count, check_lightning_import
 from al_lightning.data import wrapped
 from al_lightning.data.examples import Examples
 from al_lightning.data.job_link import JobLink
@@ -24,7 +25,8 @@ from al_lightning.data.loaders import (
 )
 from al_lightning.oracles import Oracle
 from al_lightning.oracles.function import as_oracle
-from al_lightning.tasks import Classification
+from al_lightning.tasks import TASKS
+from al_lightning.tasks.base import Example
 from al_lightning.tasks.spelling import as_texts
 
 
@@ -36,6 +38,8 @@ class ActiveDataModule(LightningDataModule):
     Args:
         train: A map-style data set of every example, labelled or not. An example is a tuple, a
             dict, a data class, a PyTorch Geometric graph or, with an oracle, a bare input.
+        task: What a label is: ``"classification"``, ``"multilabel"``, ``"regression"``,
+            ``"tagging"`` or ``"segmentation"``.
         val: The validation set, with its own labels.
         test: The test set, with its own labels.
         batch_size: For training, validation and testing.
@@ -48,7 +52,7 @@ class ActiveDataModule(LightningDataModule):
             never used. Without one, they are revealed as a simulation.
         store: The path of a label store, which is created or continued.
         classes: The class names, in the order of the model's logits. If they are integers, an
-            integer answer names its class.
+            integer answer names its class. For regression, they name the outputs.
         ids: A stable key for each example, so that stored labels survive a change of order.
         target_key: The label's position in a tuple or key in a dict, if it isn't found.
         fingerprint: A function from an index to that example's content, as text or bytes. A run
@@ -60,6 +64,7 @@ class ActiveDataModule(LightningDataModule):
         self,
         train: Dataset,
         *,
+        task: str = "classification",
         val: Dataset | None = None,
         test: Dataset | None = None,
         batch_size: int = 32,
@@ -82,9 +87,10 @@ class ActiveDataModule(LightningDataModule):
         self.batch_size = check_count("batch_size", batch_size)
         self._query_batch_size = query_batch_size
         self._loader_options = checked_options(loader_options)
-        task = Classification.of(classes)
+        check_choice("task", task, TASKS)
+        kind = TASKS[task].of(classes)
         self._example_options: dict[str, Any] = {
-            "task": task,
+            "task": kind,
             "query_view": query_view,
             "labeled": labeled,
             "oracle": source,
@@ -94,7 +100,7 @@ class ActiveDataModule(LightningDataModule):
         }
         path = None if store is None else Path(store).expanduser()
         # What the callback works with. The odd names leave a wrapped module's own uncovered.
-        self.al_link = JobLink(task, source, path, self._example_options["ids"])
+        self.al_link = JobLink(kind, source, path, self._example_options["ids"])
         self.al_targets: Targets | None = None
         self._bind(train)
         # Lightning takes a loader method's mere presence to mean that there is such a split.
@@ -115,17 +121,22 @@ class ActiveDataModule(LightningDataModule):
         return WrappedDataModule(datamodule, **options)
 
     @property
-    def labels(self) -> dict[int, int]:
-        """The class number of each labelled index, in the order the labels arrived.
+    def labels(self) -> dict[int, Any]:
+        """The label of each labelled index, in the order the labels arrived.
 
-        Where an example has several votes, it is their consensus.
+        It is a class number or, by the task, a multi-hot list, a float or list of floats, a list
+        with a class for each token, or a mask. Several votes give their consensus.
         """
-        return self.al_link.job().labels()
+        job = self.al_link.job()
+        return {
+            index: job.task.published(target, partial(self._example, index))
+            for index, target in job.labels().items()
+        }
 
     @property
     def labeled_indices(self) -> list[int]:
         """The labelled indices, in the order the labels arrived."""
-        return list(self.labels)
+        return list(self.al_link.job().labels())
 
     @property
     def skipped_indices(self) -> list[int]:
@@ -176,6 +187,9 @@ class ActiveDataModule(LightningDataModule):
 
     def _test_dataloader(self) -> DataLoader:
         return plain_loader(self._test, self.batch_size, self._options())
+
+    def _example(self, index: int) -> Example:
+        return self.al_link.examples.example(index)
 
     def _options(self) -> dict[str, Any]:
         defaults = default_options(self.al_link.examples) if self.al_link.is_bound else {}

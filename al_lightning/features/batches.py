@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from al_lightning.tasks.classification import holds_many
+from al_lightning.tasks import Task
+from al_lightning.tasks.arrays import holds_many, plain, shape_of
 
 TargetKey = int | str
 FieldPath = tuple[TargetKey, ...]
@@ -36,15 +37,17 @@ def fields(value: Any) -> dict[Any, Any] | None:
 def leaves(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
     """The fields at any depth that have none themselves. A list of plain values is one."""
     parts = fields(value)
-    plain = isinstance(value, tuple | list) and all(isinstance(v, int | float | str) for v in value)
-    if parts is None or (plain and path):
+    is_plain = isinstance(value, tuple | list) and all(
+        isinstance(v, int | float | str) for v in value
+    )
+    if parts is None or (is_plain and path):
         yield path, value
     else:
         for key, part in parts.items():
             yield from leaves(part, (*path, key))
 
 
-def find_target_key(example: Any, given: TargetKey | None) -> TargetKey:
+def find_target_key(example: Any, given: TargetKey | None, task: Task) -> TargetKey:
     """The key or position of the label, or where one goes if the example has none."""
     parts, names = fields(example), getattr(example, "_fields", ())
     is_sequence = isinstance(example, tuple | list)
@@ -58,14 +61,19 @@ def find_target_key(example: Any, given: TargetKey | None) -> TargetKey:
     default: TargetKey
     if parts is None:
         return 1
+    usual = [key for key in LABEL_KEYS if key in (*parts, *names)]
+    known = usual or [key for key in task.label_keys if key in (*parts, *names)]
     if not is_sequence:
-        found = [key for key in LABEL_KEYS if key in parts]
+        found = known
         default = "labels" if "input_ids" in parts else "label"
         default = "y" if is_graph(example) else default if isinstance(example, Mapping) else 1
-    elif not (found := [names.index(key) for key in LABEL_KEYS if key in names]):
+    elif not (found := [names.index(key) for key in known]):
         if len(example) == 2:
             return 1
-        found = [at for at in range(1, len(example)) if _is_scalar(example[at])]
+        others = range(1, len(example))
+        found = [at for at in others if _is_scalar(example[at])]
+        if not task.has_one_class and (task.has_classes or not found):
+            found = [at for at in others if shape_of(example[at])][-1:] or found
         default = len(example)
     if len(found) > 1:
         warnings.warn(
@@ -80,6 +88,20 @@ def inputs(example: Any, key: TargetKey | None) -> list[Any]:
     """The example's fields, less its label."""
     parts = fields(example)
     return [example] if parts is None else [part for name, part in parts.items() if name != key]
+
+
+def attention_mask(example: Any, key: TargetKey | None) -> Any:
+    """The field of an example or a batch that marks its real tokens, if there is one."""
+    found = [(path, part) for path, part in leaves(example) if path[:1] != (key,)]
+    for path, part in found:
+        if path[-1:] in (("attention_mask",), ("mask",)):
+            return part
+    for path, part in found[1:]:  # a tuple's fields have no names
+        if isinstance(path[-1], int) and len(shape_of(part)) in (1, 2) and len(part):
+            rows = plain(part) if len(shape_of(part)) == 2 else [plain(part)]
+            if all(row and row[0] == 1 and set(row) <= {0, 1} for row in rows):
+                return part
+    return None
 
 
 def field_at(value: Any, path: FieldPath) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from al_lightning.features.batches import FieldPath, TargetKey, field_at, leaves, replace_at
+from al_lightning.tasks.arrays import as_numpy, like
 
 # A tag is exact in float32, far from any class number, and no tag is another one plus or minus 1.
 _FIRST_TAG, _TAG_STEP = 2**20 + 5, 16
@@ -63,8 +64,7 @@ class Tagged(InOrder):
                 "The `collate_fn` changes the labels of some batches and not of others, so the "
                 "rows of the pool can't be told apart. Move that step into `training_step`."
             )
-        blank = labels * (labels < _FIRST_TAG) if hasattr(labels, "shape") else [0] * len(labels)
-        return Part(replace_at(batch, self._path, blank), len(rows), rows)
+        return Part(replace_at(batch, self._path, _blanked(labels)), len(rows), rows)
 
 
 class Checked(InOrder):
@@ -101,11 +101,15 @@ def _tagged(example: Any, key: TargetKey, position: int) -> Any:
     if example is None:  # a data set's way to have an example dropped
         return None
     blank, tag = field_at(example, (key,)), _FIRST_TAG + _TAG_STEP * position
-    if isinstance(blank, Tensor):
-        label = torch.full_like(blank, tag)
-    else:
-        label = np.full_like(blank, tag)[()] if hasattr(blank, "dtype") else type(blank)(tag)
+    numbers = as_numpy(blank.float() if isinstance(blank, Tensor) else blank)
+    label = like(blank, np.where(numbers < 0, numbers, tag).astype(np.int64))  # keep what's ignored
     return replace_at(example, (key,), label)
+
+
+def _blanked(labels: Any) -> Any:
+    if isinstance(labels, list | tuple):
+        return type(labels)(map(_blanked, labels))
+    return labels * (labels < _FIRST_TAG)
 
 
 def _positions(labels: Any, count: int) -> list[int] | None:

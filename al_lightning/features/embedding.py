@@ -14,11 +14,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
-from al_lightning.features.batches import FieldPath, leaves
+from al_lightning.features.batches import FieldPath, attention_mask, field_at, leaves
 from al_lightning.features.collation import Part
-from al_lightning.features.head import find_head, find_loss
+from al_lightning.features.head import find_head, find_loss, label_path, mentions
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import Loss
 
 Embed = Callable[[LightningModule, Any], tuple[Tensor, Tensor | None]]
+# For each kind of item, the dimensions of features and of logits, and which holds the classes.
+_FORMS = {
+    "example": (2, 1, "two matrices with a row"),
+    "token": (3, 2, "two tensors [examples, tokens, ...] with an entry"),
+    "pixel": (4, 1, "two tensors [examples, ..., rows, columns] with an entry"),
+}
 
 
 class Embedding(NamedTuple):
@@ -59,6 +67,7 @@ class Embedder:
         prepare: Takes a batch to the device, through the same hooks as a training batch.
 
     Attributes:
+        task: Decides what is kept of each batch.
         progress: Is told how many batches of a pass are done, and of how many.
     """
 
@@ -68,7 +77,9 @@ class Embedder:
         loaders: PoolLoaders,
         embed: Embed | None,
         prepare: Callable[[Any], Any],
+        task: Task,
     ) -> None:
+        self.task = task
         self._trainer, self._loaders, self._prepare = trainer, loaders, prepare
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self._embed: Any = embed and partial(embed, trainer.lightning_module)
@@ -83,17 +94,37 @@ class Embedder:
                 "`query_view`.",
                 stacklevel=2,
             )
+        self._path = path
         with evaluating(self._trainer):
             if self._embed is None:
-                module = self._trainer.lightning_module
-                self._embed = find_head(module, self._prepare(first.batch), first.size, path)
-            _, outputs = self._embed_part(second)
-        return None if outputs is None else outputs.shape[1]
+                module, batch = self._trainer.lightning_module, self._prepare(first.batch)
+                self._embed = find_head(module, batch, first.size, path, self.task)
+            _, outputs, _ = self._run(second)
+        return None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
 
-    def loss_name(self) -> str | None:
+    def loss(self, *words: str) -> Loss:
+        """The model's loss. With ``words``, its step is run only if its code names one of them."""
+        module = self._trainer.lightning_module
+        if words and not mentions(module, words):
+            return Loss()
         part, path = self._loaders.first_batch()
         with evaluating(self._trainer):
-            return find_loss(self._trainer.lightning_module, self._prepare(part.batch), path)
+            return find_loss(module, self._prepare(part.batch), path, self.task)
+
+    def predict(self, indices: np.ndarray) -> list[Any]:
+        """The task's prediction for each of a few examples that have been embedded."""
+        loader, found = self._loaders.pool_loader(indices), [None] * len(indices)
+        assert loader.batch_size is not None
+        with evaluating(self._trainer):
+            for start, parts in zip(range(0, len(indices), loader.batch_size), loader, strict=True):
+                for part in parts:
+                    _, outputs, where = self._run(part)
+                    assert outputs is not None
+                    predicted = self.task.predictions(outputs, where)
+                    for row, each in zip(part.rows or range(part.size), predicted, strict=True):
+                        if row >= 0:
+                            found[start + row] = each
+        return found
 
     def __call__(
         self, indices: np.ndarray, description: str, device: torch.device
@@ -119,21 +150,45 @@ class Embedder:
         return whole and whole.only(found)
 
     def _embed_part(self, part: Part) -> tuple[Tensor, Tensor | None]:
-        batch, size = self._prepare(part.batch), part.size
+        features, outputs, where = self._run(part)
+        if outputs is None:
+            return features, None
+        return self.task.summarize(features, outputs, where)
+
+    def _run(self, part: Part) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The features and outputs of a batch, and which of its tokens or pixels take a label."""
+        batch, size, task = self._prepare(part.batch), part.size, self.task
+        path = label_path(batch, self._path)
+        marks = _label_marks(batch, path) if task.is_dense else []  # a step may pop the labels
         with self._trainer.precision_plugin.forward_context():
             result = self._embed(batch)
         pair: Any = result if isinstance(result, tuple | list) and len(result) == 2 else (0, 0)
-        features, outputs = pair
+        (features, outputs), (dimensions, _, form) = pair, _FORMS[task.item]
         if isinstance(outputs, Tensor) and outputs.shape == (size,):
             outputs = outputs.unsqueeze(1)
-        matrices = (features,) if outputs is None else (features, outputs)
-        if not all(isinstance(m, Tensor) and m.ndim == 2 and len(m) == size for m in matrices):
+        given = (features,) if outputs is None and not task.is_dense else (features, outputs)
+        if not all(
+            isinstance(m, Tensor) and m.ndim == dimensions and len(m) == size for m in given
+        ):
             got = result if isinstance(result, tuple | list) else [result]
             raise ValueError(
-                f"`embed` must return (features, logits), two matrices with a row for each of the "
-                f"batch's {size} examples, but gave {[getattr(p, 'shape', type(p)) for p in got]}."
+                f"`embed` must return (features, logits), {form} for each of the batch's {size} "
+                f"examples, but gave {[getattr(p, 'shape', type(p)) for p in got]}."
             )
-        return features, outputs
+        if task.item != "token":
+            return features, outputs, next((m for m in marks if m.ndim > 2), None)
+        where = torch.ones_like(outputs[..., 0], dtype=torch.bool)
+        for mark in marks:  # a packed sequence comes back without the padding at its end
+            if mark.ndim == 2 and mark.shape[1] >= where.shape[1]:
+                where &= mark[:, : where.shape[1]].to(where.device)
+        return features, outputs, where
+
+
+def _label_marks(batch: Any, path: FieldPath) -> list[Tensor]:
+    """Where the batch's labels are not ignored, and where its attention mask is on."""
+    labels, attended = field_at(batch, path), attention_mask(batch, path[0])
+    marks = [labels >= 0] if isinstance(labels, Tensor) else []
+    return marks + ([attended != 0] if isinstance(attended, Tensor) else [])
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from al_lightning.labels.records import (
 from al_lightning.labels.store import LabelStore, LabelStoreError, Mode
 from al_lightning.labels.votes import Annotator, Dispute, Tally
 from al_lightning.tasks import TASKS, Task
-from al_lightning.tasks.base import AsTarget, Target, Value
+from al_lightning.tasks.base import AsTarget, Example, Target, Value
 from al_lightning.tasks.classes import ClassChange, Classes
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ class Examples(Protocol):
     start: dict[int, Any]
 
     def show(self, index: int, *, thumbnail: bool = False) -> Shown: ...
+
+    def example(self, index: int) -> Example: ...
 
     def picture(self, index: int) -> Image | None: ...
 
@@ -108,7 +110,8 @@ class LabelingJob:
         with LabelStore(path, mode) as store:
             if (name := store.facts().get("task")) is None:
                 raise ValueError(f"No run has used {store.path} yet, so it is empty. Run one.")
-            job = cls(TASKS[name](), store.ids(), store=store)
+            task = TASKS[name]().with_settings(**store.facts().get("task_settings", {}))
+            job = cls(task, store.ids(), store=store)
             job.refresh()
             yield job
 
@@ -196,6 +199,18 @@ class LabelingJob:
         if self.examples is not None and id_ in self.ids:
             return self.examples.show(self.ids.index(id_), thumbnail=thumbnail)
         return Shown() if self.store is None else self.store.shown(id_)
+
+    def fitted(self, id_: str, value: Value) -> Value:
+        """Check a parsed answer against its example, and return the value to store.
+
+        Raises:
+            ValueError: With the fault, as half a sentence.
+        """
+        if value is None or not self.task.is_dense:
+            return value
+        if self.examples is not None and id_ in self.ids:
+            return self.task.fitted(value, self.examples.example(self.ids.index(id_)))
+        return self.task.fitted(value, Example(text=self.shown(id_).text))
 
     def picks_and_suspects(self, round_: int, *, most: int) -> list[list[ShownLabel]]:
         """The first ``most`` of each, with their labels as they are now."""
@@ -318,6 +333,8 @@ class LabelingJob:
 
     def change_classes(self, action: str, *names: str) -> None:
         """``"add"`` some, ``"rename"`` the first to the second, or ``"merge"`` it into that."""
+        if action != "rename" and not self.task.has_classes:
+            raise ValueError(f"A {self.task.name} job has no classes to {action}, only outputs.")
         with self.changing():
             classes = before = self.task.classes
             if action == "add":
@@ -385,7 +402,7 @@ class LabelingJob:
         with self.changing():
             self.add(class_changes=changes)
             if self.store is not None:
-                self.store.note(task=self.task.name)
+                self.store.note(task=self.task.name, task_settings=self.task.settings)
                 self.store.note_ids(self.ids)
                 kept = {k: v for k, v in self.store.fingerprints().items() if isinstance(v, str)}
                 self.store.note_fingerprints(kept | fingerprints, replace=True)

@@ -88,8 +88,8 @@ class Oracle(ABC):
     def collect(self, questions: Sequence[Question]) -> Mapping[int, Any]:
         """Return the labels that have arrived for these open questions, by ``index``.
 
-        A label is a class number or name, an ``Answer``, or None for a skip. Leave out what is
-        still unanswered.
+        A label is a class number or name (or what another task takes), an ``Answer``, or None for
+        a skip. Leave out what is still unanswered.
         """
 
     def wait(self, backlog: Backlog) -> bool:
@@ -171,6 +171,7 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
         for answer in _as_answers(label):
             try:
                 value = None if answer.label is None else job.task.parse(answer.label)
+                value = job.fitted(asked[index], value)
                 name = None if answer.annotator is None else str(answer.annotator)
                 replies.append(Reply(asked[index], value, source, annotator=name or None))
             except ValueError as fault:
@@ -189,9 +190,10 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
             f"save them as a CSV file for `al-lightning labels import`:\n{table.rstrip()}"
         ) from error
     if faults:
+        what = "an unknown class" if job.task.has_one_class else "a bad label"
         raise ValueError(
-            f"The oracle returned an unknown class: {'; '.join(faults)}. Return a class number, a "
-            f"name from `classes`, or None to skip. The other {len(replies)} answers were kept."
+            f"The oracle returned {what}: {'; '.join(faults)}. Return {job.task.expected}, or "
+            f"None to skip. The other {len(replies)} answers were kept."
         )
 
 

@@ -17,9 +17,10 @@ from al_lightning.selectors.pool import Pool
 class Selector(Protocol):
     """Anything that chooses which examples to label next.
 
-    Two more methods are optional. ``select_with_scores`` takes the same arguments and returns
-    ``Picks``, so that each question is stored with its score. ``check_limits(*, labels,
-    query_size, pool_size)`` is called before any label is bought, and may raise a ``ValueError``.
+    Three more methods are optional. ``select_with_scores`` takes the same arguments and returns
+    ``Picks``, so that each question is stored with its score. ``check_task(task)`` and
+    ``check_limits(*, labels, query_size, pool_size)`` are called before any label is bought, and
+    may raise a ``ValueError``.
     """
 
     def select(self, pool: Pool, count: int, *, generator: torch.Generator | None = None) -> Tensor:
@@ -47,11 +48,23 @@ class BaseSelector(ABC):
         self, pool: Pool, count: int, *, generator: torch.Generator | None = None
     ) -> Picks:
         """Return the rows that ``select`` does, each with its score."""
+        self.check_task(pool.task)
         count = min(check_count("count", count), len(pool.unlabeled))
         if count == 0:
             return unscored(pool, pool.unlabeled)
         with full_precision(pool.features.device):
             return self._pick(pool, count, generator)
+
+    def check_task(self, task: str) -> None:
+        """Raise a ``ValueError`` if the strategy doesn't apply to the task of this name."""
+        if not self._applies_to(task):
+            raise ValueError(
+                f"{self!r} does not apply to task={task!r}. Use `KernelMaxiMin()`, `CoreSet()` or "
+                "`Random()`, which apply to every task."
+            )
+
+    def _applies_to(self, task: str) -> bool:
+        return task == "classification"
 
     def check_limits(self, *, labels: int, query_size: int, pool_size: int) -> None:  # noqa: B027
         """Raise now the ``ValueError`` that a run would otherwise meet in a later round.
@@ -73,6 +86,10 @@ class BaseSelector(ABC):
 
 class Random(BaseSelector):
     """Pick unlabelled examples uniformly at random: the baseline that the others have to beat."""
+
+    @override
+    def _applies_to(self, task: str) -> bool:
+        return True
 
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:

@@ -34,6 +34,10 @@ class CoreSet(BaseSelector):
     """
 
     @override
+    def _applies_to(self, task: str) -> bool:
+        return True
+
+    @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
         rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
         points = _rescaled(pool, torch.cat([rows, pool.taken]), centre=True)
@@ -108,6 +112,10 @@ class TypiClust(BaseSelector):
 
     def __init__(self, *, neighbors: int = 20) -> None:
         self.neighbors = check_count("neighbors", neighbors)
+
+    @override
+    def _applies_to(self, task: str) -> bool:
+        return True
 
     @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:

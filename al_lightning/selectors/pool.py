@@ -2,12 +2,28 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from al_lightning._checks import check_count
+
+
+class Uncertainty(NamedTuple):
+    """How unsure the model is of each row, where that can't be read off one row of logits.
+
+    Attributes:
+        margin: What ``Margin`` goes by. It is 1 where two labels are as likely, and 0 at the least.
+        entropy: What ``Entropy`` goes by.
+        doubt: How much a label for the row would teach: g in MaxiMin's score.
+        weights: How much it matters to get the row right: w in that score.
+    """
+
+    margin: Tensor
+    entropy: Tensor
+    doubt: Tensor
+    weights: Tensor
 
 
 class Pool:
@@ -22,7 +38,16 @@ class Pool:
         pending: Rows that have been asked about and not yet answered. They are never picked, and
             selectors that spread their picks keep away from them as from earlier picks. Repeats,
             and rows that also have a label, are dropped.
+
+    Attributes:
+        task: The run's task. Any but ``"classification"`` has no ``labels`` and no ``logits``.
+        uncertainty: What such a task gives in their place, once there is a trained model.
+        keeps_lengths: Whether the features' lengths matter, so that they must not be normalised.
     """
+
+    task = "classification"
+    uncertainty: Uncertainty | None = None
+    keeps_lengths = False
 
     def __init__(
         self,
@@ -35,13 +60,13 @@ class Pool:
         pending: Tensor | Sequence[int] = (),
     ) -> None:
         self.num_classes = check_count("num_classes", num_classes, minimum=2)
-        self.features = _finite_matrix("features", features)
+        self.features = finite_matrix("features", features)
         size, device = len(self.features), self.features.device
         self.labeled = _numbers_below("labeled", labeled, size).to(device)
         self.labels = _numbers_below("labels", labels, self.num_classes).to(device)
         asked = _numbers_below("pending", pending, size).cpu().unique()
         self.pending = asked[~torch.isin(asked, self.labeled.cpu())].to(device)
-        self.logits = None if logits is None else _finite_matrix("logits", logits).to(device)
+        self.logits = None if logits is None else finite_matrix("logits", logits).to(device)
         if len(self.labels) != len(self.labeled):
             raise ValueError(
                 f"Got {len(self.labels)} labels for {len(self.labeled)} labelled rows. "
@@ -79,7 +104,7 @@ class Pool:
         return torch.promote_types(self.features.dtype, torch.float32)
 
 
-def _finite_matrix(name: str, values: Tensor) -> Tensor:
+def finite_matrix(name: str, values: Tensor) -> Tensor:
     matrix = torch.as_tensor(values).detach()
     if matrix.ndim != 2 or matrix.numel() == 0:
         raise ValueError(

@@ -1,5 +1,7 @@
 """Uncertainty sampling: the examples of which the network is least sure."""
 
+from abc import abstractmethod
+
 import torch
 from torch import Tensor
 from typing_extensions import override
@@ -11,37 +13,52 @@ from al_lightning.selectors.pool import Pool
 _BLOCK = 2**20  # logits per step, so that no copy as large as the pool is made
 
 
-class Margin(BaseSelector):
+class _MostUnsure(BaseSelector):
+    @override
+    def _applies_to(self, task: str) -> bool:
+        return task != "regression"  # a predicted number shows no doubt
+
+    @override
+    def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
+        if len(pool.labeled) == 0 or (unsure := self._measure(pool)) is None:
+            return Random().select_with_scores(pool, count, generator=generator)
+        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
+        scores, best = unsure[rows].topk(count)
+        return Picks(rows[best], scores)
+
+    @abstractmethod
+    def _measure(self, pool: Pool) -> Tensor | None:
+        """How unsure the model is of each row, if that is known."""
+
+
+class Margin(_MostUnsure):
     """Pick the examples whose two likeliest classes are closest in probability.
 
     This is margin sampling (Scheffer, Decomain and Wrobel, 2001). With no labels or no logits
-    there is no margin to go by, and the picks are random.
+    there is no margin to go by, and the picks are random. For multi-label it goes by the least
+    sure class, and for tokens or pixels by their mean.
     """
 
     @override
-    def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
-        if pool.logits is None or len(pool.labeled) == 0:
-            return Random().select_with_scores(pool, count, generator=generator)
-        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
-        scores, best = doubt(pool.logits)[rows].topk(count)
-        return Picks(rows[best], scores)
+    def _measure(self, pool: Pool) -> Tensor | None:
+        if pool.logits is None:
+            return None if pool.uncertainty is None else pool.uncertainty.margin
+        return doubt(pool.logits)
 
 
-class Entropy(BaseSelector):
+class Entropy(_MostUnsure):
     """Pick the examples whose predicted class distribution has the most entropy.
 
-    With no labels or no logits there is no prediction to go by, and the picks are random.
+    With no labels or no logits there is no prediction to go by, and the picks are random. For
+    multi-label it goes by the sum over classes, and for tokens or pixels by their mean.
     """
 
     @override
-    def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
-        if pool.logits is None or len(pool.labeled) == 0:
-            return Random().select_with_scores(pool, count, generator=generator)
+    def _measure(self, pool: Pool) -> Tensor | None:
+        if pool.logits is None:
+            return None if pool.uncertainty is None else pool.uncertainty.entropy
         blocks = pool.logits.split(max(1, BLOCK // pool.num_classes))
-        entropies = torch.cat([_entropy(block.to(pool.dtype)) for block in blocks])
-        rows = shuffled(pool.unlabeled, generator)  # breaks ties at random
-        scores, best = entropies[rows].topk(count)
-        return Picks(rows[best], scores)
+        return torch.cat([_entropy(block.to(pool.dtype)) for block in blocks])
 
 
 def _entropy(logits: Tensor) -> Tensor:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from al_lightning.tasks.classes import ClassChange, Classes, class_names
+from al_lightning.tasks.arrays import shape_of
+from al_lightning.tasks.classes import ClassChange, Classes, class_names, numbered
 from al_lightning.tasks.spelling import SKIP_WORDS, Names
 
 if TYPE_CHECKING:
@@ -15,8 +18,10 @@ if TYPE_CHECKING:
     from al_lightning.selectors import Pool
 
 Value = Any  # an answer as the store holds it: JSON, with classes by identity. None is a skip
-Target = Any  # an answer as `data.labels` gives it, with classes by number
+Target = Any  # an answer as it is trained on: hashable, with classes by number
 Votes = list[tuple[int, int, Target]]  # row, annotator, target
+Outputs = Callable[[Any], Any]  # the model's predictions for some rows of the pool
+Interval = tuple[float, float, float]  # an estimate, and the ends of its 95% interval
 
 
 class AsTarget(NamedTuple):
@@ -33,18 +38,43 @@ class Guess(NamedTuple):
     ranking: list[Value] | None = None
 
 
+class Loss(NamedTuple):
+    """The torch function that the model gives its labels to, as far as it is known."""
+
+    name: str = ""
+    ignore_index: int | None = None
+
+
 class ModelFacts(NamedTuple):
     """What a first batch has shown of the model.
 
     Attributes:
-        width: The number of outputs for each example, or None if ``embed`` gives none.
+        width: The number of outputs for each example, token or pixel. None if ``embed`` gives none.
         own_targets: The targets that a few examples of the data set carry.
-        loss: Finds the name of the torch function that ``training_step`` gives its labels to.
+        loss: Finds the loss. Given words, it looks only if the module's code names one of them.
     """
 
     width: int | None
     own_targets: list[Any]
-    loss: Callable[[], str | None]
+    loss: Callable[..., Loss]
+
+
+class Example(NamedTuple):
+    """What a label for each token or pixel has to fit. Any part may be unknown.
+
+    Attributes:
+        own: The data set's own target, which may be a placeholder.
+        input: The first array among its inputs.
+        attended: Its attention mask.
+        text: What a person is shown.
+        is_longest: Finds whether no example has more tokens, so that it may have been cut short.
+    """
+
+    own: Any = None
+    input: Any = None
+    attended: Any = None
+    text: str | None = None
+    is_longest: Callable[[], bool] = lambda: False
 
 
 class Task(ABC):
@@ -59,9 +89,17 @@ class Task(ABC):
 
     name: ClassVar[str]
     metric: ClassVar[str]  # what an audit estimates
+    expected: ClassVar[str]  # what an oracle answers with, for messages
+    lower_is_better: ClassVar[bool] = False
+    item: ClassVar[str] = "example"  # what gets a label: each "example", "token" or "pixel"
+    label_keys: ClassVar[tuple[str, ...]] = ()  # more names for the label's field
+    fewest_classes: ClassVar[int] = 2
+    has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
+    has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
 
     def __init__(self, classes: Classes | None = None, given: Sequence[Any] | None = None) -> None:
         self.classes, self.given = classes or Classes(), given
+        self.settings: dict[str, Any] = {}  # what it has learnt of the model. The store keeps it
 
     @classmethod
     def of(cls, classes: Any) -> Self:
@@ -72,10 +110,31 @@ class Task(ABC):
             classes = classes.tolist()
         elif hasattr(classes, "__next__"):
             classes = list(classes)
-        return cls(Classes.named(class_names(classes)), list(classes))
+        return cls(Classes.named(class_names(classes, cls.fewest_classes)), list(classes))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each token or pixel gets a label."""
+        return self.item != "example"
 
     def with_classes(self, classes: Classes) -> Self:
-        return type(self)(classes, self.given)
+        task = type(self)(classes, self.given)
+        task.settings = self.settings
+        return task
+
+    def with_settings(self, **settings: Any) -> Self:
+        task = copy.copy(self)
+        task.settings = self.settings | settings
+        return task
+
+    def check_options(self, *, pseudo_labels: bool, prior: Any, relabel: bool) -> None:
+        """Refuse the callback's options that don't apply."""
+        used = {"pseudo_labels": pseudo_labels, "prior": prior is not None, "relabel": relabel}
+        if not self.has_one_class and (names := [f"`{name}`" for name in used if used[name]]):
+            raise ValueError(
+                f"{' and '.join(names)} can't be used with task={self.name!r}, but only where each "
+                "example has one class. Leave that out."
+            )
 
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
         """As ``Classes.changes_to``. A run that names no classes takes the stored names."""
@@ -115,35 +174,89 @@ class Task(ABC):
 
     @abstractmethod
     def value(self, target: Any) -> Value:
-        """The inverse of ``target``, also for the targets of the user's data set."""
+        """The inverse of ``target``."""
 
-    @abstractmethod
-    def consensus(self, votes: Votes, known: dict[int, Target], features: Any) -> Sequence[Target]:
+    def fitted(self, value: Value, example: Example) -> Value:
+        """Check what ``parse`` or ``read`` gave against its example, and return what to store."""
+        return value
+
+    def classes_in(self, value: Value) -> list[int]:
+        """The identities of the classes that an answer uses, as they are after any merges."""
+        return []
+
+    def consensus(self, votes: Votes, known: dict[int, Target], features: Any) -> Any:
         """The target of each row. Those ``known`` are certain, and ``features`` may be None."""
+        cast = defaultdict(list)
+        for row, _, target in votes:
+            cast[row].append(target)
+        return {row: self._agreed(targets) for row, targets in cast.items()} | known
+
+    def _agreed(self, targets: list[Target]) -> Target:
+        """What several votes on one example come to. A tie goes to the earliest."""
+        return Counter(targets).most_common(1)[0][0]
 
     # The user's data set and model
 
-    @abstractmethod
     def check_field(self, own: Any) -> None:
         """Refuse a data set whose target field, of which ``own`` is one, is another task's."""
+        if self.name not in (likely := _tasks_for(own)):
+            options = " or ".join(f"task={name!r}" for name in likely)
+            raise ValueError(
+                f"has the shape {list(shape_of(own))}, which doesn't fit task={self.name!r}. Pass "
+                f"{options} to the data module, or `target_key` if the label belongs elsewhere"
+                + ". Convert one-hot targets to class numbers"
+                * self.has_one_class
+            )
 
-    @abstractmethod
+    def check_text(self, example: Example) -> None:  # noqa: B027
+        """Refuse to show people a text if their answer to it could not be used."""
+
     def for_model(self, model: ModelFacts) -> Self:
         """Refuse a model that doesn't fit, or return this task with its classes counted."""
+        count = None if model.width is None else max(model.width, self.fewest_classes)
+        if not self.classes and count is None:
+            raise ValueError("`embed` returns no logits to count the classes by. Pass `classes`.")
+        if self.classes and count not in (None, len(self.classes)):
+            raise ValueError(
+                f"`classes` names {len(self.classes)} classes, but the model's head gives {count} "
+                "logits. Make them agree, or pass `embed` if the wrong layer is taken for the head."
+            )
+        return self if self.classes else self.with_classes(Classes.named(numbered(count or 0)))
 
     def keeps_type(self, own_targets: list[Any], width: int | None) -> bool:
         """Whether the data set's own targets have the type that the loss takes."""
         return True
 
+    def decode(self, example: Example) -> Value:
+        """The value of the data set's own target, for a simulation."""
+        return self.fitted(self.parse(example.own), example)
+
     @abstractmethod
-    def encode(self, target: Target | None, own: Any, *, keep_type: bool = True) -> Any:
-        """``target`` in the form of the data set's ``own``. None gives a blank, for the pool."""
+    def encode(self, target: Target | None, example: Example, *, keep_type: bool = True) -> Any:
+        """``target`` in the form of the data set's own. None gives a blank, for the pool."""
+
+    def published(self, target: Target, example: Callable[[], Example]) -> Any:
+        """``target`` as ``data.labels`` gives it."""
+        return target
 
     def made_up(self, position: int) -> Target:
-        """A target for a trial run that must buy none."""
-        return position % 2
+        """A target for a trial run that must buy none. By default, the blank."""
+        return None
 
     # The model's outputs
+
+    def summarize(
+        self, features: Tensor, outputs: Tensor, where: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """What the pool pass keeps of a batch: a row of each for every example.
+
+        ``where`` marks the tokens or pixels that get a label.
+        """
+        return features, outputs
+
+    def predictions(self, outputs: Tensor, where: Tensor | None) -> Sequence[Any]:
+        """What ``guesses`` and ``estimate`` need of a batch, for each example."""
+        return outputs.unbind()
 
     @abstractmethod
     def pool(
@@ -157,23 +270,42 @@ class Task(ABC):
         """What a selector is given, with the outputs as its measure of doubt."""
 
     @abstractmethod
-    def guesses(self, outputs: Tensor) -> list[Guess]:
-        """The model's answer for each row of ``outputs``."""
-
-    @abstractmethod
-    def suspicion(self, pool: Pool, votes: Votes) -> list[tuple[float, Value]]:
-        """For each label of ``pool``, how likely it is wrong, and the likelier value."""
-
-    @abstractmethod
-    def second_opinions(self, pool: Pool, votes: Votes, count: int, closed: list[int]) -> list[int]:
-        """The labelled rows, at most ``count``, that are worth an answer more than new ones are."""
+    def guesses(self, outputs: Any) -> list[Guess]:
+        """The model's answer for each of its predictions."""
 
     @abstractmethod
     def estimate(
-        self, outputs: Tensor, audit: Mapping[int, Target], others: Mapping[int, Target]
-    ) -> tuple[float, float, float] | None:
-        """``metric`` on the pool, and its 95% interval, from the targets of the audit's rows."""
+        self,
+        outputs: Outputs,
+        audit: Mapping[int, Target],
+        others: Mapping[int, Target],
+        *,
+        pool_size: int | None = None,
+    ) -> Interval | None:
+        """``metric`` on the pool, from the targets of the audit's rows.
+
+        With ``pool_size``, the unlabelled rows are a uniform sample of a pool of that size.
+        """
+
+    def suspicion(self, pool: Pool, votes: Votes) -> list[tuple[float, Value]]:
+        """For each label of ``pool``, how likely it is wrong, and the likelier value."""
+        return []
+
+    def second_opinions(self, pool: Pool, votes: Votes, count: int, closed: list[int]) -> list[int]:
+        """The labelled rows, at most ``count``, that are worth an answer more than new ones are."""
+        return []
 
     def lookalikes(self, outputs: Tensor, targets: Sequence[Target]) -> dict[Value, list[int]]:
         """For each class, the rows with another label that are likeliest to belong to it."""
         return {}
+
+
+def _tasks_for(own: Any) -> list[str]:
+    """The tasks whose targets may have this shape, likeliest first. Any may have a placeholder."""
+    shape = shape_of(own)
+    sides = sum(side != 1 for side in shape)
+    if sides > 1:
+        return ["segmentation"]
+    if sides == 0 and not isinstance(own, list | tuple | dict):
+        return ["classification", "multilabel", "regression", "tagging", "segmentation"]
+    return ["multilabel", "regression", "tagging"]

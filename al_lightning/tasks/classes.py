@@ -139,13 +139,13 @@ class Classes:
         raise ValueError(_difference(own, names))
 
 
-def class_names(classes: Iterable[Any]) -> list[str]:
+def class_names(classes: Iterable[Any], fewest: int = 2) -> list[str]:
     """Check a user's class list, and return it as text."""
     names = as_texts(classes) if isinstance(classes, Iterable) else []
-    if isinstance(classes, str | set) or len(names) < 2 or not all(map(str.strip, names)):
+    if isinstance(classes, str | set) or len(names) < fewest or not all(map(str.strip, names)):
         raise ValueError(
-            f"`classes` must list two or more names, in the order of the model's logits, "
-            f"got {classes!r}."
+            f"`classes` must list {'two or more ' * (fewest > 1)}names, in the order of the "
+            f"model's logits, got {classes!r}."
         )
     name, count = Counter(names).most_common(1)[0]
     if count > 1:

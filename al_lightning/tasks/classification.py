@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
 
-from al_lightning.tasks.base import AsTarget, Guess, ModelFacts, Task, Votes
-from al_lightning.tasks.classes import Classes, numbered
+from al_lightning.tasks.arrays import is_whole, scalar
+from al_lightning.tasks.base import (
+    AsTarget,
+    Example,
+    Guess,
+    Interval,
+    ModelFacts,
+    Outputs,
+    Task,
+    Votes,
+)
 from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
 
 if TYPE_CHECKING:
@@ -22,10 +31,13 @@ if TYPE_CHECKING:
 
 _RANKED, _LOOKALIKES = 9, 24
 _REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub", "__rsub__")
+_REGRESSION_WORDS = ("mse", "l1", "huber")
 
 
 class Classification(Task):
     name, metric = "classification", "acc"
+    expected = "a class number, a name from `classes`"
+    has_one_class = True
 
     @override
     def parse(self, label: Any) -> int:
@@ -65,6 +77,10 @@ class Classification(Task):
         raise ValueError(f"{number!r:.80} is not a class number {expected}")
 
     @override
+    def classes_in(self, value: int) -> list[int]:
+        return [self.value(self.target(value))]
+
+    @override
     def consensus(self, votes: Votes, known: dict[int, int], features: Any) -> list[int]:
         from al_lightning.quality import consensus
 
@@ -72,34 +88,48 @@ class Classification(Task):
         return found.probabilities.argmax(1).tolist()
 
     @override
-    def check_field(self, own: Any) -> None:
-        if holds_many(own):
+    def for_model(self, model: ModelFacts) -> Self:
+        task = super().for_model(model)
+        if model.width == 1 and self._looks_like_regression(model):
             raise ValueError(
-                "holds several values, and a target must be one class number. Convert one-hot "
-                "targets to numbers, or pass `target_key` if the label belongs elsewhere"
+                "This looks like regression: the model has one output, and its loss or the data "
+                "set's targets are those of numbers. Pass task='regression' to the data module. "
+                "For two classes, pass `classes`, and give the examples 0 or 1 as their target."
             )
+        if (model.width or 0) > 1 and model.own_targets == [None]:
+            loss = model.loss("bce", "binary_cross", "multilabel", *_REGRESSION_WORDS).name
+            if loss in _REGRESSION_LOSSES or loss.startswith(("binary_cross", "multilabel")):
+                other = "regression" if loss in _REGRESSION_LOSSES else "multilabel"
+                raise ValueError(
+                    f"The model gives its labels to `{loss}`, which takes no class number. Pass "
+                    f"task={other!r} to the data module."
+                )
+        return task
+
+    def _looks_like_regression(self, model: ModelFacts) -> bool:
+        if odd := _placeholders(model.own_targets):
+            loss = model.loss().name
+            fractions = any(math.isfinite(own) and not own.is_integer() for own in odd)
+            return loss in _REGRESSION_LOSSES or (fractions and "cross_entropy" not in loss)
+        owns = {scalar(own) for own in model.own_targets}
+        if self.given or owns == {0, 1}:  # two classes may be fitted by least squares
+            return False
+        return model.loss(*_REGRESSION_WORDS).name in _REGRESSION_LOSSES
 
     @override
-    def for_model(self, model: ModelFacts) -> Self:
-        count = None if model.width is None else max(model.width, 2)
-        if not self.classes and count is None:
-            raise ValueError("`embed` returns no logits to count the classes by. Pass `classes`.")
-        if self.classes and count not in (None, len(self.classes)):
+    def decode(self, example: Example) -> int:
+        if isinstance(example.own, str):
+            raise ValueError(f"{example.own!r} is text, not a class number")
+        if _placeholders([example.own]) and math.isfinite(scalar(example.own)):
             raise ValueError(
-                f"`classes` names {len(self.classes)} classes, but the model's head gives {count} "
-                "logits. Make them agree, or pass `embed` if the wrong layer is taken for the head."
+                f"{scalar(example.own)!r} is not a class number. For numbers, pass "
+                "task='regression'"
             )
-        odd = _placeholders(model.own_targets)
-        fractions = any(math.isfinite(own) and not own.is_integer() for own in odd)
-        if model.width == 1 and odd:
-            loss = model.loss()
-            if loss in _REGRESSION_LOSSES or (fractions and "cross_entropy" not in str(loss)):
-                raise ValueError(
-                    f"This looks like regression: the model has one output, and the data set has "
-                    f"targets such as {odd[0]:.4g}. Only classification is supported. For two "
-                    "classes, give the examples 0 or 1 as their placeholder target."
-                )
-        return self if self.classes else self.with_classes(Classes.named(numbered(count or 0)))
+        return self.value(example.own)
+
+    @override
+    def made_up(self, position: int) -> int:
+        return position % 2
 
     @override
     def keeps_type(self, own_targets: list[Any], width: int | None) -> bool:
@@ -107,11 +137,11 @@ class Classification(Task):
         return width == 1 or not _placeholders(own_targets)
 
     @override
-    def encode(self, target: int | None, own: Any, *, keep_type: bool = True) -> Any:
+    def encode(self, target: int | None, example: Example, *, keep_type: bool = True) -> Any:
         import numpy as np
         import torch
 
-        number = target or 0
+        number, own = target or 0, example.own
         if isinstance(own, torch.Tensor):
             return torch.full_like(own, number, dtype=own.dtype if keep_type else torch.long)
         if isinstance(own, np.ndarray | np.generic) and own.dtype.kind in "biuf":
@@ -134,13 +164,13 @@ class Classification(Task):
             labeled=labeled,
             labels=targets,
             num_classes=len(self.classes),
-            logits=None if outputs is None else _logits(outputs),
+            logits=None if outputs is None else as_logits(outputs),
             **options,
         )
 
     @override
     def guesses(self, outputs: Tensor) -> list[Guess]:
-        top = _logits(outputs).float().softmax(dim=1).topk(min(_RANKED, len(self.classes)))
+        top = as_logits(outputs).float().softmax(dim=1).topk(min(_RANKED, len(self.classes)))
         ranked = ([*map(self.classes.identity, numbers)] for numbers in top.indices.tolist())
         return [
             Guess(best, confidence, rest)
@@ -163,16 +193,23 @@ class Classification(Task):
 
     @override
     def estimate(
-        self, outputs: Tensor, audit: Mapping[int, int], others: Mapping[int, int]
-    ) -> tuple[float, float, float] | None:
+        self,
+        outputs: Outputs,
+        audit: Mapping[int, int],
+        others: Mapping[int, int],
+        *,
+        pool_size: int | None = None,
+    ) -> Interval | None:
         from al_lightning.quality.audit import estimate_accuracy
 
-        found = estimate_accuracy(_logits(outputs), audit=audit, trained=others)
+        found = estimate_accuracy(
+            as_logits(outputs(slice(None))), audit=audit, trained=others, pool_size=pool_size
+        )
         return found and (found.value, found.low, found.high)
 
     @override
     def lookalikes(self, outputs: Tensor, targets: Sequence[int]) -> dict[int, list[int]]:
-        odds = _logits(outputs).float().log_softmax(dim=1)
+        odds = as_logits(outputs).float().log_softmax(dim=1)
         odds[range(len(targets)), targets] = -math.inf
         top = odds.topk(min(_LOOKALIKES, len(targets)), dim=0)
         return {
@@ -229,32 +266,16 @@ class Classification(Task):
         return ValueError(f"unknown class {cell!r:.80}. The nearest is {folded[nearest]!r}")
 
 
-def scalar(label: Any) -> Any:
-    """A plain Python value for an array or a tensor of one element."""
-    value = label.tolist() if hasattr(label, "tolist") else label
-    while isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    return value
-
-
-def is_whole(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-
-
-def holds_many(value: Any) -> bool:
-    if hasattr(type(value), "shape"):
-        return math.prod(value.shape) != 1
-    return isinstance(value, list | tuple | dict)
-
-
 def _placeholders(own_targets: list[Any]) -> list[float]:
     """The floats among a data set's targets that can't be class numbers."""
     values = (scalar(own) if hasattr(type(own), "tolist") else own for own in own_targets)
     return [v for v in values if isinstance(v, float) and not (v.is_integer() and v >= 0)]
 
 
-def _logits(outputs: Tensor) -> Tensor:
+def as_logits(outputs: Tensor, dim: int = 1) -> Tensor:
     """A binary head's one logit f stands for the pair (0, f)."""
-    from torch.nn.functional import pad
+    import torch
 
-    return pad(outputs, (1, 0)) if outputs.shape[1] == 1 else outputs
+    if outputs.shape[dim] > 1:
+        return outputs
+    return torch.cat([torch.zeros_like(outputs), outputs], dim)

@@ -32,7 +32,7 @@ class KernelMaxiMin(BaseSelector):
         bandwidth: By default, the median distance between examples, or half of it for the
             paper's scores.
         p: 1 or 2.
-        normalize: Whether to scale each example's features to unit length.
+        normalize: Whether to scale each example's features to unit length. Regression never does.
         ridge: Added to the kernel matrix's diagonal, so that copies may have conflicting labels.
         reference_size: How many unlabelled examples stand for the pool. With no more than that in
             the pool, nothing is sampled. Time and memory grow with its square.
@@ -95,6 +95,10 @@ class KernelMaxiMin(BaseSelector):
             )
 
     @override
+    def _applies_to(self, task: str) -> bool:
+        return self.score == "damped" or task == "classification"  # the paper's go by the labels
+
+    @override
     def _pick(self, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
         space = self._space(pool, count)
         search, cold_start = self._search(space, generator), self._cold_start(space, generator)
@@ -118,7 +122,7 @@ class KernelMaxiMin(BaseSelector):
             pool,
             bandwidth=self.bandwidth,
             p=self.p,
-            normalize=self.normalize,
+            normalize=self.normalize and not pool.keeps_lengths,
             ridge=self.ridge,
             share_of_median=1.0 if self.score == "damped" else 0.5,
         )

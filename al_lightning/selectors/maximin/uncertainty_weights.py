@@ -27,9 +27,12 @@ class UncertaintyWeights(NamedTuple):
     @classmethod
     def of(cls, pool: Pool, space: KernelSpace | None = None) -> "UncertaintyWeights":
         """From the pool's logits or, if it has none, from an interpolant in ``space``."""
+        if (given := pool.uncertainty) is not None:
+            return cls(given.doubt.to(pool.dtype), given.weights.to(pool.dtype))
         rows = torch.arange(len(pool), device=pool.features.device)
         g, weights = (torch.ones_like(rows, dtype=pool.dtype) for _ in range(2))
-        if len(pool.labeled) == 0:  # an untrained network's logits say nothing
+        # An untrained network's logits say nothing, and other tasks have none.
+        if len(pool.labeled) == 0 or pool.task != "classification":
             return cls(g, weights)
         survey = some_rows(pool, _SURVEY)
         logits = _interpolant(space) if space and pool.logits is None else _network(pool, survey)

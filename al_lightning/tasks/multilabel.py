@@ -1,0 +1,194 @@
+"""Any number of classes for each example. A value lists identities, and a target class numbers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from typing_extensions import override
+
+from al_lightning.tasks.arrays import holds_many, like, plain, shape_of
+from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
+from al_lightning.tasks.classification import Classification
+from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from al_lightning.selectors import Pool
+
+_NONE_WORDS = ("none", "(none)")  # the second serves where a class is itself named "none"
+_RANKED = 9
+
+
+class MultiLabel(Task):
+    name, metric = "multilabel", "f1"
+    expected = "a multi-hot vector, a list of names from `classes`"
+
+    @property
+    def none_word(self) -> str:
+        """What a person types where no class applies. An empty cell is no answer."""
+        return next(word for word in _NONE_WORDS if not self._names.matches(word))
+
+    @override
+    def parse(self, label: Any) -> list[int]:
+        if isinstance(label, AsTarget):
+            return self.value(label.target)
+        if isinstance(label, str):
+            return self._read_names(label)
+        entries = plain(list(label) if isinstance(label, Set) else label)
+        if not isinstance(entries, list):
+            raise ValueError(f"{entries!r:.80} is neither a list of classes nor a multi-hot vector")
+        if not isinstance(label, Set) and not any(isinstance(entry, str) for entry in entries):
+            if self._is_multi_hot(entries):
+                return self.value(number for number, entry in enumerate(entries) if entry)
+            # With two classes, the numbers [0, 1] would be taken for a multi-hot vector.
+            is_numbers = all(type(entry) is int for entry in entries) and len(self.classes) != 2
+            if entries and not (is_numbers and len(set(entries)) == len(entries)):
+                raise ValueError(
+                    f"{entries!r:.80} is not a multi-hot vector of {len(self.classes) or 'some'} "
+                    "zeros and ones. Give one, or the classes' names, or a set of their numbers"
+                )
+        return sorted({self._one.parse(entry) for entry in entries})
+
+    @override
+    def read(self, cell: str) -> list[int] | None:
+        is_skip = loose(cell) in SKIP_WORDS and not self._names.matches(cell)
+        return None if is_skip else self._read_names(cell)
+
+    @override
+    def spell(self, value: list[int] | None) -> str:
+        if value is None:
+            return self.skip_word
+        return "|".join(self.classes.names[n] for n in self.target(value)) or self.none_word
+
+    @override
+    def target(self, value: list[int]) -> tuple[int, ...]:
+        return tuple(sorted(set(map(self.classes.number, value))))
+
+    @override
+    def value(self, target: Iterable[int]) -> list[int]:
+        return sorted(map(self._one.value, target))
+
+    @override
+    def classes_in(self, value: list[int]) -> list[int]:
+        return self.value(self.target(value))
+
+    @override
+    def for_model(self, model: ModelFacts) -> Self:
+        task, own = super().for_model(model), model.own_targets[0]
+        if holds_many(own) and (length := math.prod(shape_of(own))) != len(task.classes):
+            raise ValueError(
+                f"A target of the data set has {length} entries, and the model has "
+                f"{len(task.classes)} logits. For task='multilabel', targets must be multi-hot "
+                "vectors, with an entry for each logit."
+            )
+        return task
+
+    @override
+    def decode(self, example: Example) -> list[int]:
+        entries = plain(example.own)
+        if not (isinstance(entries, list) and self._is_multi_hot(entries)):
+            raise ValueError(f"{entries!r:.80} is not a multi-hot vector of zeros and ones")
+        return self.value(number for number, entry in enumerate(entries) if entry)
+
+    @override
+    def encode(self, target: Any, example: Example, *, keep_type: bool = True) -> Any:
+        import numpy as np
+
+        own = example.own if holds_many(example.own) else None
+        size = len(self.classes) if own is None else math.prod(shape_of(own))
+        hot = np.zeros(size, dtype=float if own is None else int)
+        hot[list(target or ())] = 1
+        return like(own, hot)
+
+    @override
+    def published(self, target: tuple[int, ...], example: Callable[[], Example]) -> list[int]:
+        size = len(self.classes) or math.prod(shape_of(example().own))
+        return [int(number in target) for number in range(size)]
+
+    @override
+    def pool(
+        self,
+        features: Tensor,
+        outputs: Tensor | None,
+        labeled: Sequence[int],
+        targets: Sequence[Any],
+        **options: Any,
+    ) -> Pool:
+        from al_lightning.selectors.task_pool import TaskPool, label_uncertainty
+
+        uncertainty = None if outputs is None else label_uncertainty(outputs)
+        return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
+
+    @override
+    def guesses(self, outputs: Tensor) -> list[Guess]:
+        """The confidence is that every class is right. The ranking lists single classes."""
+        chances = outputs.float().sigmoid()
+        confidences = chances.maximum(1 - chances).prod(dim=1).tolist()
+        ranked = chances.topk(min(_RANKED, len(self.classes))).indices.tolist()
+        return [
+            Guess(
+                self.value(row.nonzero()[:, 0].tolist()),
+                confidence,
+                [self.value([number]) for number in numbers],
+            )
+            for row, confidence, numbers in zip(chances > 0.5, confidences, ranked, strict=True)
+        ]
+
+    @override
+    def estimate(
+        self,
+        outputs: Outputs,
+        audit: Mapping[int, Any],
+        others: Mapping[int, Any],
+        *,
+        pool_size: int | None = None,
+    ) -> Interval | None:
+        from al_lightning.quality.metrics import estimate_f1
+
+        guessed = ({*row.nonzero()[:, 0].tolist()} for row in outputs(list(audit)) > 0)
+        return estimate_f1(zip(guessed, map(set, audit.values()), strict=True))
+
+    @override
+    def _agreed(self, targets: list[tuple[int, ...]]) -> tuple[int, ...]:
+        counts = Counter(number for target in targets for number in target)
+        return tuple(n for n in sorted(counts) if 2 * counts[n] + (n in targets[0]) > len(targets))
+
+    @cached_property
+    def _one(self) -> Classification:
+        return Classification(self.classes, self.given)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names([*self.classes.names, *self.classes.former])
+
+    def _is_multi_hot(self, entries: list[Any]) -> bool:
+        fits = len(entries) == len(self.classes) if self.classes else len(entries) > 1
+        return fits and all(entry in (0, 1) for entry in entries)
+
+    def _read_names(self, cell: str) -> list[int]:
+        """Separators inside a class's name don't split it: the longest name that matches wins."""
+        if not self._names.matches(cell) and loose(cell) in (*_NONE_WORDS, "[]"):
+            return []
+        is_list = re.fullmatch(r"\s*\[.*\]\s*", cell) and not self._names.matches(cell)
+        pieces = re.split(r"([|;,\n])", cell.strip()[1:-1] if is_list else cell)
+        found, start = set(), 0
+        while start < len(pieces):
+            ends = range(min(len(pieces), start + 15), start, -2)
+            names = ((end, "".join(pieces[start:end]).strip()) for end in ends)
+            first = start + 1, pieces[start].strip()
+            end, name = next((n for n in names if self._names.matches(n[1])), first)
+            if name := name.strip("'\"") if is_list else name:
+                found.add(self._one.read(name))
+            start = end + 1
+        if None in found or not found:
+            raise ValueError(
+                f"{cell!r:.80} is no list of classes. Put `|` between them, or write "
+                f"{self.none_word!r} if none applies"
+            )
+        return sorted(identity for identity in found if identity is not None)

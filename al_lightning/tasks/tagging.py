@@ -1,0 +1,260 @@
+"""A tag for each word of a text. A value lists identities, and a target class numbers.
+
+A word is a token that the data set gives a label: not padding, a special token or a later piece
+of a word. An entry may be None, for a word that the loss is to ignore.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from typing_extensions import override
+
+from al_lightning.tasks.arrays import holds_many, is_whole, like, plain, shape_of
+from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, Outputs, Task
+from al_lightning.tasks.classification import Classification, as_logits
+from al_lightning.tasks.spans import Scheme, Span, words_within
+from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from al_lightning.selectors import Pool
+
+IGNORED = -100
+_IGNORED_CELL = "_"
+Tags = list[int | None]
+
+
+class _CharacterSpans(NamedTuple):
+    """An answer that becomes tags once its text is known."""
+
+    spans: list[Span]
+
+
+class Tagging(Task):
+    name, metric, item = "tagging", "f1", "token"
+    expected = "a tag for each word or for each token, spans as (start, end, type)"
+    label_keys = ("tags", "ner_tags")
+
+    @property
+    def span_types(self) -> list[str]:
+        """What a person may call a span: the tags without their prefixes, less ``O``."""
+        return self._scheme.types
+
+    def spans(self, value: Tags) -> list[Span]:
+        """The first word, the word after the last and the type of each span."""
+        return self._scheme.spans(self.target(value))
+
+    @override
+    def parse(self, label: Any) -> Any:
+        if isinstance(label, AsTarget):
+            return self.value(label.target)
+        if isinstance(label, str):
+            return self._read_tags(label)
+        entries = plain(label)
+        if not isinstance(entries, list):
+            raise ValueError(f"{entries!r:.80} is neither a list of tags nor one of spans")
+        if all(isinstance(entry, list | Mapping) for entry in entries):
+            return _CharacterSpans([self._span(entry) for entry in entries])
+        return [None if _is_ignored(entry) else self._one.parse(entry) for entry in entries]
+
+    @override
+    def read(self, cell: str) -> Tags | None:
+        is_skip = loose(cell) in SKIP_WORDS and not Names(self.classes.names).matches(cell)
+        return None if is_skip else self._read_tags(cell)
+
+    @override
+    def spell(self, value: Tags | None) -> str:
+        if value is None:
+            return self.skip_word
+        tags = (_IGNORED_CELL if tag is None else self._one.spell(tag) for tag in value)
+        return (" " if self._splits_at_spaces else "|").join(tags)
+
+    @override
+    def target(self, value: Tags) -> tuple[int | None, ...]:
+        return tuple(None if tag is None else self.classes.number(tag) for tag in value)
+
+    @override
+    def value(self, target: Any) -> Tags:
+        return [None if number is None else self._one.value(number) for number in target]
+
+    @override
+    def fitted(self, value: Any, example: Example) -> Tags:
+        """Takes a tag for each word, a tag for each token, or spans of the text's characters."""
+        length, places = _layout(example)
+        words = None if example.text is None else len(example.text.split())
+        if isinstance(value, _CharacterSpans):
+            spans = [words_within(span, example.text) for span in value.spans]
+            count = words if words is not None and (spans or not length) else len(places)
+            value = self.value(self._scheme.tags(spans, count))
+        elif len(value) != len(places) and _is_per_token(value, example):
+            value = [value[place] for place in places]
+        expected = len(places) if length else words
+        is_cut = length and len(places) < len(value) == words and example.is_longest()
+        if expected is not None and len(value) != expected and not is_cut:
+            tokens = f", or {length} tokens" * (length not in (0, expected))
+            raise ValueError(f"there are {len(value)} tags for {expected} words{tokens}")
+        if all(tag is None for tag in value):
+            raise ValueError("no word has a tag. Skip an example that can't be labelled")
+        return value
+
+    @override
+    def classes_in(self, value: Tags) -> list[int]:
+        return sorted(map(self.classes.identity, {n for n in self.target(value) if n is not None}))
+
+    @override
+    def check_text(self, example: Example) -> None:
+        words, tagged = len(str(example.text).split()), len(_layout(example)[1])
+        if words != tagged and not (words > tagged and example.is_longest()):
+            raise ValueError(
+                f"its text has {words} words, and {tagged} of its tokens take a tag. Put spaces "
+                "between the text's words, and −100 in the data set's target at every token "
+                "that doesn't begin one"
+            )
+
+    @override
+    def decode(self, example: Example) -> Tags:
+        entries = plain(example.own)
+        if not isinstance(entries, list) or any(isinstance(entry, str) for entry in entries):
+            raise ValueError(f"{entries!r:.80} is not a list of class numbers")
+        kept = (entries[place] for place in _layout(example)[1])
+        return self.value([None if _is_ignored(entry) else entry for entry in kept])
+
+    @override
+    def encode(self, target: Any, example: Example, *, keep_type: bool = True) -> Any:
+        length, places = _layout(example)
+        if target is not None and len(target) < len(places):
+            raise ValueError(f"it has {len(target)} tags, and the example has {len(places)} words")
+        own = example.own if _has_own(example) else None
+        tags = _per_token([0] * len(places) if target is None else target, length, places, own)
+        if own is None and isinstance(example.input, list):
+            return tags
+        import numpy as np
+
+        return like(own, np.array(tags))
+
+    @override
+    def published(self, target: Any, example: Callable[[], Example]) -> list[int]:
+        return plain(self.encode(target, example()))
+
+    @override
+    def summarize(
+        self, features: Tensor, outputs: Tensor, where: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        from al_lightning.selectors.task_pool import summarize_items
+
+        assert where is not None
+        return summarize_items(features, as_logits(outputs, dim=2), where)
+
+    @override
+    def predictions(self, outputs: Tensor, where: Tensor | None) -> list[Tensor]:
+        assert where is not None
+        return [logits[words].cpu() for logits, words in zip(outputs, where, strict=True)]
+
+    @override
+    def pool(
+        self,
+        features: Tensor,
+        outputs: Tensor | None,
+        labeled: Sequence[int],
+        targets: Sequence[Any],
+        **options: Any,
+    ) -> Pool:
+        from al_lightning.selectors.task_pool import TaskPool, item_uncertainty
+
+        uncertainty = None if outputs is None else item_uncertainty(outputs)
+        return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
+
+    @override
+    def guesses(self, outputs: Sequence[Tensor]) -> list[Guess]:
+        """The confidence is that every tag is right."""
+        best = (as_logits(logits).float().softmax(dim=1).max(dim=1) for logits in outputs)
+        return [Guess(self.value(tags.tolist()), float(p.prod())) for p, tags in best]
+
+    @override
+    def estimate(
+        self,
+        outputs: Outputs,
+        audit: Mapping[int, Any],
+        others: Mapping[int, Any],
+        *,
+        pool_size: int | None = None,
+    ) -> Interval | None:
+        from al_lightning.quality.metrics import estimate_f1
+
+        pairs = []
+        for logits, true in zip(outputs(list(audit)), audit.values(), strict=True):
+            both = zip(as_logits(logits).argmax(dim=1).tolist(), true, strict=False)
+            kept = [pair for pair in both if pair[1] is not None]
+            guessed, given = (self._scheme.spans([pair[at] for pair in kept]) for at in (0, 1))
+            pairs.append((set(guessed), set(given)))
+        return estimate_f1(pairs)
+
+    @override
+    def _agreed(self, targets: list[Any]) -> tuple[int | None, ...]:
+        return tuple(Counter(tags).most_common(1)[0][0] for tags in zip(*targets, strict=False))
+
+    @cached_property
+    def _one(self) -> Classification:
+        return Classification(self.classes, self.given)
+
+    @cached_property
+    def _scheme(self) -> Scheme:
+        return Scheme(self.classes.names)
+
+    def _read_tags(self, cell: str) -> Tags:
+        words = cell.split() if self._splits_at_spaces else re.split(r"\s*\|\s*", cell.strip())
+        return [None if word == _IGNORED_CELL else self._one.read(word) for word in words]
+
+    @cached_property
+    def _splits_at_spaces(self) -> bool:
+        return all(len(name.split()) == 1 for name in self.classes.names)
+
+    def _span(self, entry: Any) -> Span:
+        if isinstance(entry, Mapping):
+            entry = [entry.get("start"), entry.get("end"), entry.get("label")]
+        if len(entry) != 3 or not (is_whole(entry[0]) and is_whole(entry[1])):
+            raise ValueError(f"{entry!r:.80} is not a span: its start, its end and its type")
+        return Span(int(entry[0]), int(entry[1]), self._scheme.type_named(str(entry[2])))
+
+
+def _is_ignored(entry: Any) -> bool:
+    return entry is None or (is_whole(entry) and entry < 0)
+
+
+def _has_own(example: Example) -> bool:
+    own = example.own
+    return (holds_many(own) or shape_of(own) == (1,)) and len(own) > 0
+
+
+def _layout(example: Example) -> tuple[int, list[int]]:
+    """How many tokens there are, or 0 if that is unknown, and which of them take a tag."""
+    own = plain(example.own) if _has_own(example) else []
+    length = len(own) or (*shape_of(example.input), 0)[0]
+    attended = plain(example.attended) or ()
+    real = [at for at in range(length) if len(attended) != length or attended[at]]
+    # A placeholder that ignores every token says nothing.
+    return length, [at for at in real if own and not _is_ignored(own[at])] or real
+
+
+def _is_per_token(tags: Tags, example: Example) -> bool:
+    """A list as long as the tokens might also be the words of a text that was cut short."""
+    length, places = _layout(example)
+    lengths = (length, sum(map(bool, plain(example.attended) or ())))
+    if not places or len(tags) not in lengths or len(tags) <= places[-1]:
+        return False
+    return None in tags or example.text is None or len(example.text.split()) != len(tags)
+
+
+def _per_token(tags: Sequence[int | None], length: int, places: list[int], own: Any) -> list[int]:
+    """Ignored tokens get the negative number that the data set uses for them."""
+    ignored = next((int(n) for n in plain(own) or () if n is not None and _is_ignored(n)), IGNORED)
+    tokens = [ignored] * length
+    for place, tag in zip(places, tags, strict=False):
+        tokens[place] = ignored if tag is None else tag
+    return tokens
