@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from al_lightning.oracles.files import FileOracle
     from al_lightning.oracles.simulated import NoisyOracle, ReplayOracle
     from al_lightning.robust import RobustLoss
+    from al_lightning.web.oracle import BrowserOracle
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "ActiveLearning",
     "Answer",
     "AwaitingLabels",
+    "BrowserOracle",
     "FileOracle",
     "LabelStoreError",
     "MaxiMinSelection",
@@ -38,6 +40,7 @@ _HOMES = {
     "ActiveLearning": "callbacks",
     "Answer": "oracles.base",
     "AwaitingLabels": "oracles.base",
+    "BrowserOracle": "web.oracle",
     "FileOracle": "oracles.files",
     "LabelStoreError": "labels.store",
     "MaxiMinSelection": "callbacks",

@@ -1,0 +1,1 @@
+"""The labelling page: a small server over the label store, and the oracle that feeds it."""

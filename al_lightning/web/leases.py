@@ -1,0 +1,110 @@
+"""Handing out open questions, so that each is with one person at a time."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import AUDIT, TRAIN, QuestionRecord
+from al_lightning.web.forms import current
+from al_lightning.web.page_file import PageFile
+
+LEASE_SECONDS = 30.0  # of a page's silence, after which its questions go to others
+AHEAD = 3  # the question on screen, and those that the page has loaded behind it
+GRID = 24
+_AUDIT_DELAY, _AUDIT_GAP = 10, 2.0  # other questions before the audit's first, and between two
+# How many open questions a page needs in each view. A grid takes the commonest guess among them.
+_NEEDED = {"one": AHEAD, "grid": 2 * GRID, "none": 0}
+VIEWS = tuple(_NEEDED)
+
+
+class Visit(NamedTuple):
+    """One request of a page.
+
+    Attributes:
+        session: Names the page, until it is loaded again.
+        previous: The session that it replaces.
+        holding: The ids that it has been given and has not answered.
+    """
+
+    session: str
+    previous: str | None
+    annotator: str | None
+    view: str
+    holding: list[str]
+
+
+class Leases:
+    def __init__(self, file: PageFile) -> None:
+        self._file, self._holders = file, file.leases()
+        # After a restart, pages get a whole lease's time to come back for their questions.
+        self._seen = dict.fromkeys(self._holders.values(), (time.monotonic(), "one"))
+
+    def needed(self) -> int:
+        """How many open questions it takes to keep every page full."""
+        return sum(_NEEDED[view] for _, view in self._seen.values())
+
+    def renew(
+        self, visit: Visit, job: LabelingJob, offered: Sequence[QuestionRecord]
+    ) -> tuple[list[str], list[QuestionRecord]]:
+        """The ids that the page keeps, and its new questions, taken in order from ``offered``."""
+        now = time.monotonic()
+        self._seen = {
+            session: seen
+            for session, seen in self._seen.items()
+            if now - seen[0] < LEASE_SECONDS and session not in (visit.session, visit.previous)
+        }
+        holders = {id_: holder for id_, holder in self._holders.items() if holder in self._seen}
+        self._seen[visit.session] = now, visit.view
+
+        def is_free(id_: str) -> bool:
+            rows = job.records.standing.get(id_, ())
+            return id_ not in holders and all(row.annotator != visit.annotator for row in rows)
+
+        pending = {question.id for question in job.records.pending()}
+        kept = [id_ for id_ in dict.fromkeys(visit.holding) if id_ in pending and is_free(id_)]
+        holders |= dict.fromkeys(kept, visit.session)
+        free = [question for question in offered if is_free(question.id)]
+        new = []
+        if visit.view == "one":
+            new = free[: max(AHEAD - len(kept), 0)]
+        elif visit.view == "grid" and not kept:
+            new = _grid(job, free)
+        holders |= {question.id: visit.session for question in new}
+        if holders != self._holders:
+            self._file.note_leases(holders)
+            self._holders = holders
+        return kept, new
+
+
+def in_order(job: LabelingJob, pending: list[QuestionRecord], budget: int) -> list[QuestionRecord]:
+    """The oldest first, with the audit spread among the others, and done by half the budget."""
+    questions = job.records.questions
+    if not (audit := sum(question.purpose == AUDIT for question in questions)):
+        return pending
+    gap = min(_AUDIT_GAP, max(budget - audit, 0) / 2 / audit)
+    places: dict[tuple[str, int], float] = {}
+    others, last_audit = 0, None
+    for question in questions:
+        if question.purpose == AUDIT:
+            last_audit = others + _AUDIT_DELAY if last_audit is None else last_audit + gap
+            places[question.id, question.query] = last_audit
+        else:
+            places[question.id, question.query] = others = others + 1
+    return sorted(pending, key=lambda question: places[question.id, question.query])
+
+
+def shows_guess(question: QuestionRecord) -> bool:
+    """A guess would sway an audit, and a second opinion."""
+    return question.purpose == TRAIN and question.guess is not None
+
+
+def _grid(job: LabelingJob, free: list[QuestionRecord]) -> list[QuestionRecord]:
+    """Questions that share a guess. Any due without one go first, or they would pile up."""
+    if alone := [question for question in free[:GRID] if not shows_guess(question)]:
+        return alone
+    groups = defaultdict(list)
+    for question in filter(shows_guess, free):
+        groups[repr(current(job.task, question.guess))].append(question)
+    return max(groups.values(), key=len, default=[])[:GRID]

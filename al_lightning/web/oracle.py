@@ -1,0 +1,220 @@
+"""An oracle made of people at the labelling page, who go on answering while the model trains."""
+
+import io
+import os
+import time
+import webbrowser
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from threading import Thread
+from typing import Any, Self
+
+from tqdm import tqdm
+from typing_extensions import override
+
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import RELABEL
+from al_lightning.labels.store import STORE_NAME
+from al_lightning.oracles.base import Backlog, Oracle, Question
+from al_lightning.web.pace import Pace
+from al_lightning.web.process import PageServer, check_installed
+
+_POLL_SECONDS, _POLLS = 0.1, 10
+_PICTURE = (512, 512)
+_NOTED_AT_ONCE = 200
+
+
+class BrowserOracle(Oracle):
+    """Serve a labelling page while the fit runs, and take the answers from it.
+
+    The link is printed when the fit starts. To keep the page up before, between and after fits,
+    put them inside ``with oracle:``.
+
+    Args:
+        store: The label store's file, or a folder for it. The data module's ``store`` comes first.
+        texts: The text to show for each example. By default, the example's own, if it has one.
+        files: The image file to show for each example. By default, the data set's own files if it
+            is an ``ImageFolder``, or else the example as a picture.
+        host: The address to listen on. With ``"0.0.0.0"``, other machines can reach the page.
+        port: By default, the one that this store had last time, or else any that is free.
+        open_browser: Whether to open the link in this machine's browser.
+
+    Attributes:
+        page: The server, while the page is up. Its ``url`` is the link.
+    """
+
+    page: PageServer | None = None
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str],
+        *,
+        texts: Sequence[str] | None = None,
+        files: Sequence[str | os.PathLike[str]] | None = None,
+        host: str = "127.0.0.1",
+        port: int | None = None,
+        open_browser: bool = True,
+    ) -> None:
+        check_installed()
+        if port is not None and not (isinstance(port, int) and 0 <= port < 65536):
+            raise ValueError(f"`port` must be a whole number from 0 to 65535, got {port!r}.")
+        path = Path(store).expanduser()
+        is_folder = path.is_dir() or not (path.suffix or path.exists())
+        self.store: Path = path / STORE_NAME if is_folder else path
+        self.texts = None if texts is None else list(texts)
+        self.files = None if files is None else [os.fspath(file) for file in files]
+        self.host, self.port, self.open_browser = host, port, open_browser
+        self._fit: _Fit | None = None
+
+    def __enter__(self) -> Self:
+        self.page = self._serve(self.store)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if (page := vars(self).pop("page", None)) is not None:
+            page.__exit__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one among a checkpoint's hyperparameters, serves nothing."""
+        return vars(self) | {"page": None, "_fit": None}
+
+    @property
+    @override
+    def name(self) -> str:
+        return BrowserOracle.__name__
+
+    @override
+    def open(self, job: LabelingJob) -> None:
+        assert job.store is not None
+        with ExitStack() as cleanup:
+            if self.page is None:
+                self.page = self._serve(job.store.path)
+                cleanup.callback(self.__exit__)
+            elif self.page.store != job.store.path:
+                raise ValueError(
+                    f"The page shows {self.page.store}, but the data module's `store` is "
+                    f"{job.store.path}. Leave `store` out of the data module."
+                )
+            self.page.tell(ending=None, activity="Starting", share=None)
+            self._fit = _Fit(job, self.page, cleanup.pop_all())
+
+    @override
+    def close(self) -> None:
+        fit, self._fit = self._fit, None
+        if fit is not None:
+            with fit.cleanup:
+                fit.page.tell(ending=self.ending(fit.job, fit.classes), activity=None, share=None)
+
+    def ending(self, job: LabelingJob, classes: list[int]) -> str | None:
+        """What the page says after a fit that began with the identities ``classes``."""
+        if job.task.classes.identities != classes:
+            return "The classes have changed. Run again, with a model that has a logit for each."
+        return "The run has ended."
+
+    @override
+    def submit(self, questions: Sequence[Question]) -> None:
+        self._running.note_examples(question.id for question in questions)
+
+    @override
+    def collect(self, questions: Sequence[Question]) -> dict[int, Any]:
+        """The server puts each answer into the store itself."""
+        return {}
+
+    @override
+    def demand(self, backlog: Backlog) -> int:
+        fit = self._running
+        pending = fit.job.pending()
+        fit.page.tell(over_budget=max(len(pending) - backlog.open, 0))
+        count = fit.pace.demand(
+            backlog._replace(open=fit.for_anyone(backlog)),
+            needed=fit.page.needed,
+            answers=len(fit.job.records.answers),
+            now=time.monotonic(),
+        )
+        if not backlog.open and not count:  # `wait` is not called
+            fit.begin_training()
+        return count
+
+    def progress(self, done: int, total: int) -> None:
+        share = round(done / total, 2)
+        self._running.page.tell(activity="Choosing the next questions", share=share)
+
+    @override
+    def wait(self, backlog: Backlog) -> bool:
+        fit = self._running
+        fit.pace.nothing_chosen()
+        if backlog.fresh >= (backlog.query_size if fit.for_anyone(backlog) else 1):
+            fit.begin_training()
+            return False
+        fit.page.tell(activity=None, share=None)
+        records = fit.job.records
+        unseen = (id_ for id_ in records.standing if id_ not in fit.noted)
+        fit.note_examples(list(islice(unseen, _NOTED_AT_ONCE)))  # such as starting labels
+        before = len(records.answers), len(records.class_changes), fit.page.needed
+        for _ in range(_POLLS):
+            time.sleep(_POLL_SECONDS)
+            fit.job.refresh()
+            if (len(records.answers), len(records.class_changes), fit.page.needed) != before:
+                break
+        return True
+
+    @property
+    def _running(self) -> "_Fit":
+        assert self._fit is not None
+        return self._fit
+
+    def _serve(self, store: Path) -> PageServer:
+        page = PageServer(store, host=self.host, port=self.port).__enter__()
+        tqdm.write(f"Label at {page.url}")
+        if self.open_browser:
+            Thread(target=_open_in_browser, args=[page.url], daemon=True).start()
+        return page
+
+
+class _Fit:
+    """What the oracle holds from ``open`` to ``close``."""
+
+    def __init__(self, job: LabelingJob, page: PageServer, cleanup: ExitStack) -> None:
+        self.job, self.page, self.cleanup = job, page, cleanup
+        self.classes, self.pace = job.task.classes.identities, Pace()
+        self.noted: set[str] = set()
+
+    def for_anyone(self, backlog: Backlog) -> int:
+        """The open questions, less second opinions, which those at the page may all have given."""
+        return max(backlog.open - sum(q.purpose == RELABEL for q in self.job.pending()), 0)
+
+    def begin_training(self) -> None:
+        self.pace.begin_training(time.monotonic())
+        self.page.tell(activity="Training", share=None)
+
+    def note_examples(self, ids: Iterable[str]) -> None:
+        """Store what the page shows of each, since its server has no data set."""
+        job, new = self.job, {}
+        assert job.store is not None
+        assert job.examples is not None
+        for id_ in ids:
+            self.noted.add(id_)
+            if id_ not in job.ids or any(job.store.shown(id_)[:2]):
+                continue
+            new[id_] = shown = job.shown(id_)
+            if not any(shown) and (picture := job.examples.picture(job.ids.index(id_))):
+                picture.thumbnail(_PICTURE)
+                picture.save(content := io.BytesIO(), "WEBP", lossless=picture.width <= 128)
+                new[id_] = shown._replace(image=content.getvalue())
+        if new:
+            job.store.note_shown(new)
+
+
+def _open_in_browser(url: str) -> None:
+    """A text browser, which is all that Python finds without a display, would take the terminal."""
+    try:
+        browser = webbrowser.get()
+    except webbrowser.Error:
+        return
+    if (
+        type(browser) not in (webbrowser.GenericBrowser, webbrowser.Elinks)
+        or "BROWSER" in os.environ
+    ):
+        browser.open(url)

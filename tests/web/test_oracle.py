@@ -1,0 +1,82 @@
+"""`BrowserOracle` in a real Trainer, with a person at its server."""
+
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+import torch
+from lightning.pytorch import Callback
+from PIL import Image
+from torch.utils.data import TensorDataset
+
+from al_lightning import BrowserOracle
+from tests.kit import CLASSES, Net, Run, blobs
+from tests.web.kit import Person, poster, stored, until
+
+
+def truth(id_):
+    return int(id_) % CLASSES
+
+
+def test_people_answer_while_the_model_trains(tmp_path, capsys):
+    oracle = BrowserOracle("job", texts=[f"Text {n}" for n in range(300)], open_browser=False)
+    selection = {"budget": 110, "query_size": 10, "audit": 10}
+    seen = []
+
+    class AnswersDuringTraining(Callback):
+        def on_round_start(self, trainer, module):
+            pickle.dumps(oracle)  # as `save_hyperparameters` would have a checkpoint do
+            if trainer.current_epoch == 0:
+                assert person.result().sync()["status"]["activity"] == "Training"
+                seen.extend(person.result().label(truth, count=5))
+                rest.append(threads.submit(person.result().label, truth))
+
+    def begin():
+        someone = Person(poster(until(lambda: oracle.page).url))
+        seen.extend(someone.label(truth, count=14))
+        return someone
+
+    data = {"train": blobs(300), "oracle": oracle, "batch_size": 32}
+    with ThreadPoolExecutor() as threads:
+        person, rest = threads.submit(begin), []
+        run = Run(AnswersDuringTraining(), data=data, selection=selection).fit()
+        seen += rest[0].result()
+    assert "Label at http://127.0.0.1:" in capsys.readouterr().out
+    assert oracle.page is None
+    assert len(seen) == len({question["id"] for question in seen}) == 110
+    assert run.counts[0] <= 14
+    assert run.counts[-1] == 100
+    assert "estimated_acc" in run.selection.history[-1].metrics
+    assert not any("guess" in question for question in seen[:14])  # no model had been trained
+    assert stored(tmp_path / "job" / "labels.db").values() == {
+        q["id"]: truth(q["id"]) for q in seen
+    }
+
+
+def test_a_tensor_is_shown_as_a_picture_and_a_new_class_ends_the_fit(tmp_path):
+    class Flat(Net):
+        def forward(self, x):
+            return super().forward(x.flatten(1))
+
+    def add_class(url):
+        person = Person(poster(url))
+        until(lambda: person.sync()["questions"])
+        with requests.Session() as session:
+            session.trust_env = False
+            picture = session.get(f"{url}image", params={"id": person.ids[0], "size": "large"})
+        person.post("classes", {"action": "add", "names": ["other"]})
+        return Image.open(io.BytesIO(picture.content)).size, person
+
+    with (
+        BrowserOracle(tmp_path / "a.db", open_browser=False) as oracle,
+        ThreadPoolExecutor() as pool,
+    ):
+        added = pool.submit(add_class, oracle.page.url)
+        data = {"train": TensorDataset(torch.rand(40, 1, 9, 12)), "oracle": oracle}
+        with pytest.raises(RuntimeError, match="The classes are now"):
+            Run(model=Flat(), data=data).fit()
+        size, person = added.result()
+        assert size == (12, 9)
+        assert "classes have changed" in until(lambda: person.sync()["status"]["ending"])

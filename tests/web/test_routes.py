@@ -1,0 +1,281 @@
+"""The server's routes over a real store, without a socket."""
+
+import io
+import random
+from contextlib import ExitStack
+
+import pytest
+from PIL import Image
+
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import (
+    AUDIT,
+    RELABEL,
+    AnswerRecord,
+    QuestionRecord,
+    RoundRecord,
+    Suspect,
+)
+from al_lightning.labels.store import LabelStore
+from al_lightning.web import leases
+from al_lightning.web.app import MAX_REQUEST_BYTES, create_app
+from al_lightning.web.labeling import Labeling
+from al_lightning.web.page_file import PageFile
+from tests.web.kit import Person, make_store, reply, stored
+
+LONG_AGO = "2020-01-01 00:00:00"
+
+
+class Server:
+    def __init__(self, path, stack):
+        self.path, self._stack = path, stack
+        self.restart()
+
+    def restart(self):
+        self._stack.close()
+        store = self._stack.enter_context(LabelStore(self.path, "write"))
+        held = leases.Leases(self._stack.enter_context(PageFile(self.path)))
+        self.labeling = Labeling(store, held, lambda count: None)
+        self.client = create_app(self.labeling, "secret", "127.0.0.1").test_client()
+
+    def post(self, path, body):
+        response = self.client.post(f"/secret/{path}", json=body)
+        assert response.status_code == 200, response.text
+        return response.json
+
+    def get(self, path, **query):
+        return self.client.get(f"/secret/{path}", query_string=query)
+
+    def listed(self, name, **query):
+        return [row["id"] for row in self.get("examples", list=name, **query).json["rows"]]
+
+    def person(self, name="one"):
+        return Person(self.post, name)
+
+    def job(self):
+        return LabelingJob.of_store(self.path, "write")
+
+
+@pytest.fixture
+def serve(tmp_path):
+    with ExitStack() as stack:
+        yield lambda **options: Server(make_store(tmp_path / "labels.db", **options), stack)
+
+
+def test_an_answer_is_stored_once_with_its_name_and_duration(serve):
+    server = serve()
+    person, answer = server.person("  one "), reply("e0", 1, duration=1.5)
+    person.sync()
+    for _ in range(2):
+        result = person.sync(answer, answer)
+        server.restart()
+    (row,) = stored(server.path).records.answers
+    assert (row.id, row.value, row.annotator, row.duration, row.query) == ("e0", 1, "one", 1.5, 0)
+    assert person.ids == ["e1", "e2", "e3"]
+    assert [each["count"] for each in result["classes"]] == [0, 1, 0]
+
+
+def test_no_two_people_hold_one_question_whatever_they_do(serve):
+    server, chance = serve(count=60), random.Random(0)
+    people = [server.person(str(n)) for n in range(6)]
+    for step in range(90):
+        person = chance.choice(people)
+        answers = [reply(id_, 0) for id_ in person.ids[: chance.randrange(2)]]
+        person.sync(*answers, view=chance.choice(["one", "one", "grid"]))
+        held = [id_ for each in people for id_ in each.ids]
+        assert len(held) == len(set(held))
+        if step % 10 == 0:
+            server.restart()
+    assert {len(rows) for rows in stored(server.path).records.standing.values()} == {1}
+
+
+def test_an_abandoned_question_returns_and_a_late_answer_is_kept(serve, monkeypatch):
+    server = serve()
+    gone, other = server.person("gone"), server.person("other")
+    gone.sync()
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0)
+    other.sync()
+    monkeypatch.undo()
+    assert other.ids == gone.ids == ["e0", "e1", "e2"]
+    gone.sync(reply("e0", 2))
+    other.sync()
+    assert (gone.ids, other.ids) == (["e3", "e4", "e5"], ["e1", "e2", "e6"])
+    assert stored(server.path).values() == {"e0": 2}
+
+
+def test_a_reloaded_page_gets_its_questions_back(serve):
+    server = serve()
+    before, after = server.person(), server.person()
+    before.sync()
+    after.sync(previous=before.session)
+    assert after.ids == before.ids
+
+
+def test_undo_reopens_the_question_and_deletes_no_row(serve):
+    server = serve()
+    person = server.person()
+    person.sync(reply("e0", 1))
+    person.sync(reply("e0", None, "withdrawal"), reply("e0", 2), reply("e1", None))
+    person.sync(reply("e1", None, "withdrawal"))
+    job = stored(server.path)
+    assert job.values() == {"e0": 2}
+    assert [row.query for row in job.records.standing["e0"]] == [0]
+    assert len(job.records.answers) == 5
+    assert "e1" in [question.id for question in job.pending()]
+
+
+def test_the_grid_holds_the_commonest_guess_also_after_a_merge(serve):
+    server = serve(count=13)
+    person = server.person()
+    person.sync(view="grid")
+    assert person.ids == ["e0", "e3", "e6", "e9", "e12"]
+    server.post("classes", {"action": "merge", "names": ["fox", "dog"]})
+    person.sync(view="grid", holding=[])
+    assert [question["guess"] for question in person.queue] == [1] * 8
+
+
+def test_the_audit_is_spread_out_in_order_and_shows_no_guess(serve):
+    server = serve(count=0)
+    with server.job() as job:
+        audit = [f"e{n}" for n in (97, 91, 99, 95)]
+        job.pose([QuestionRecord(id_, 0, 0, None, 1, 0.9, AUDIT, 0.1, [2]) for id_ in audit])
+        job.pose([QuestionRecord(f"e{n}", 1, 0, guess=0) for n in range(20)])
+        job.store.note_shown(dict.fromkeys(job.records.asked, ("a text", None, None)))
+    seen = server.person().label(lambda id_: 0, count=24)
+    places = {at: question for at, question in enumerate(seen) if question["purpose"] == AUDIT}
+    assert [question["id"] for question in places.values()] == audit
+    assert list(places) == [9, 12, 15, 18]
+    assert not any("guess" in question or question["likeliest"] for question in places.values())
+
+
+def test_a_second_opinion_goes_to_someone_else_without_a_guess(serve):
+    server = serve(count=1)
+    first, second = server.person("first"), server.person("second")
+    first.sync(reply("e0", 0))
+    with server.job() as job:
+        job.pose([QuestionRecord("e0", 1, 1, guess=1, purpose=RELABEL)])
+    assert first.sync()["questions"] == []
+    (question,) = second.sync()["questions"]
+    assert "guess" not in question
+    assert second.sync(reply("e0", 1))["open"] == 0
+
+
+def test_nothing_is_handed_out_past_the_budget_or_the_end(serve):
+    server = serve()
+    server.labeling.status = {"over_budget": 10}
+    assert [each["id"] for each in server.person().sync()["questions"]] == ["e0", "e1"]
+    server.labeling.status = {"ending": "Done."}
+    assert server.person().sync()["questions"] == []
+
+
+def test_answers_are_searched_and_corrected(serve):
+    server = serve(texts=["Die STRAßE", "a 100% match", "a street"])
+    person = server.person()
+    person.sync(reply("e0", 0), reply("e1", 1), reply("e2", None))
+    assert server.listed("answers") == ["e2", "e1", "e0"]
+    searches = {"strasse": ["e0"], "%": ["e1"], "DOG one": ["e1"], "' OR 1 --": []}
+    assert {text: server.listed("answers", search=text) for text in searches} == searches
+    assert server.listed("answers", label="skip") == ["e2"]
+    server.person("two").sync(reply("e0", 1, "correction"))
+    assert server.listed("answers", label="1") == ["e0", "e1"]
+    assert server.listed("answers", offset=2) == ["e1"]
+
+
+def test_a_confirmed_suspect_does_not_come_back(serve):
+    server = serve()
+    person = server.person()
+    person.sync(*(reply(f"e{n}", 0) for n in range(3)))
+    suspects = [Suspect("e1", 0.9, 2), Suspect("e0", 0.8, 1), Suspect("e2", 0.1, 0)]
+    with server.job() as job:
+        job.record_round(RoundRecord(0, 3, {}, suspects))
+        assert server.listed("suspects") == ["e1", "e0"]
+        person.sync(reply("e1", 0, "correction"))
+        job.record_round(RoundRecord(1, 3, {}, suspects))
+    assert server.listed("suspects") == ["e0"]
+
+
+def test_a_new_class_brings_back_skips_and_lookalikes(serve):
+    server = serve()
+    with server.job() as job:
+        earlier = {"e0": None, "e1": 0, "e2": 1}
+        job.add(answers=[AnswerRecord(*pair, 0, "file", time=LONG_AGO) for pair in earlier.items()])
+        server.post("classes", {"action": "add", "names": ["wolf"]})
+        job.store.note(lookalikes={"3": ["e2", "e77"]})
+        assert server.listed("revisit") == ["e0", "e2"]
+        job.add(answers=[AnswerRecord("e0", None, 0, "page", "correction", time="2999-01-01")])
+    assert server.listed("revisit") == ["e2"]
+
+
+def test_class_changes_keep_answers_and_show_in_the_history(serve):
+    server = serve()
+    server.post("classes", {"action": "rename", "names": ["cat", "feline"]})
+    server.post("classes", {"action": "merge", "names": ["fox", "dog"]})
+    result = server.person().sync(reply("e0", 0), reply("e1", 2))  # from a page that was offline
+    assert [(each["name"], each["count"]) for each in result["classes"]] == [
+        ("feline", 1),
+        ("dog", 1),
+    ]
+    changes = server.get("progress").json["changes"][3:]
+    assert [(each["name"], each["other"]) for each in changes] == [
+        ("feline", "cat"),
+        ("fox", "dog"),
+    ]
+    refusal = server.client.post("/secret/classes", json={"action": "add", "names": ["DOG"]})
+    assert (refusal.status_code, "already a class 'dog'" in refusal.text) == (400, True)
+
+
+def test_progress_has_the_estimate_and_a_forecast(serve):
+    server = serve()
+    with server.job() as job:
+        for number, value in enumerate([0.70, 0.77, 0.80, 0.82, float("nan")]):
+            metrics = {"estimated_acc": value, "estimated_acc_low": value - 0.03}
+            metrics["estimated_acc_high"] = value + 0.03
+            job.record_round(RoundRecord(number, 50 * number + 50, metrics, []))
+    progress = server.get("progress").json
+    assert [point["labeled"] for point in progress["points"]] == [50, 100, 150, 200]
+    assert progress["forecast"]["labels"] == 400
+    assert server.person().sync()["accuracy"]["low"] == pytest.approx(0.79)
+
+
+def test_pictures_are_served_by_id_alone(serve, tmp_path):
+    server = serve(pictures=True, count=2)
+    assert Image.open(io.BytesIO(server.get("image", id="e0", size="large").data)).width == 1280
+    (tmp_path / "1.png").write_text("no longer a picture")
+    for id_ in ("e1", "e50", str(tmp_path / "0.png"), "0.png"):
+        assert server.get("image", id=id_, size="large").status_code == 404
+    assert server.get("static/..%2Fapp.py").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        ("/secret/", {"Host": "127.0.0.1:8000", "Origin": "http://127.0.0.1:8000"}, 200),
+        ("/secret/", {"Host": "[::1]:9"}, 200),
+        ("/", {}, 403),
+        ("/wrong/progress", {}, 403),
+        ("/sécret/", {}, 403),
+        ("/secret/", {"Host": "other.example"}, 403),
+        ("/secret/", {"Host": "127.0.0.1.other.example"}, 403),
+        ("/secret/", {"Origin": "http://other.example"}, 403),
+        ("/secret/", {"Origin": "http://localhost:1"}, 403),
+        ("/secret/", {"Origin": "null"}, 403),
+    ],
+)
+def test_the_token_host_and_origin_are_checked(serve, path, headers, status):
+    with serve(count=0).client.get(path, headers=headers) as response:
+        assert response.status_code == status
+        assert "default-src 'self'" in response.headers["Content-Security-Policy"]
+
+
+def test_bad_requests_are_refused_and_hold_up_no_good_answer(serve):
+    server = serve()
+    bad = [reply("e0", value) for value in (7, -1, "cat", True, [0])] + [reply("e99", 0)]
+    assert len(server.person().sync(*bad, reply("e1", 0))["refused"]) == len(bad)
+    visit = {"session": "s", "view": "one", "holding": [], "replies": []}
+    bodies = [[], {}, visit | {"view": "?"}, visit | {"holding": [{}]}, visit | {"replies": [3]}]
+    bodies.append(visit | {"replies": [reply("e2", 0, "reopening")]})
+    assert {server.client.post("/secret/sync", json=body).status_code for body in bodies} == {400}
+    huge = visit | {"session": "s" * MAX_REQUEST_BYTES}
+    assert server.client.post("/secret/sync", json=huge).status_code == 413
+    assert server.client.post("/secret/sync", data={"a": "form"}).status_code == 415
+    assert stored(server.path).values() == {"e1": 0}
