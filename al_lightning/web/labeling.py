@@ -81,7 +81,9 @@ class Labeling:
         with self._lock:
             _, file, stored = self._store.shown(id_)
         try:
-            image = open_image(file, at_least=side) if file else None
+            image = (
+                open_image(file, at_least=side, levels=self.status.get("levels")) if file else None
+            )
         except ValueError:
             image = None
         if image is None:

@@ -137,6 +137,7 @@ class BrowserOracle(Oracle):
             fit.begin_training()
         return count
 
+    @override
     def progress(self, done: int, total: int) -> None:
         share = round(done / total, 2)
         self._running.page.tell(activity="Choosing the next questions", share=share)
@@ -177,8 +178,10 @@ class _Fit:
     """What the oracle holds from ``open`` to ``close``."""
 
     def __init__(self, job: LabelingJob, page: PageServer, cleanup: ExitStack) -> None:
-        self.job, self.page, self.cleanup = job, page, cleanup
-        self.classes, self.pace = job.task.classes.identities, Pace()
+        assert job.store is not None
+        self.job, self.store, self.page, self.cleanup = job, job.store, page, cleanup
+        self.classes = job.task.classes.identities
+        self.pace = Pace(self.store.facts().get("timings"))
         self.noted: set[str] = set()
 
     def for_anyone(self, backlog: Backlog) -> int:
@@ -188,15 +191,15 @@ class _Fit:
     def begin_training(self) -> None:
         self.pace.begin_training(time.monotonic())
         self.page.tell(activity="Training", share=None)
+        self.store.note(timings=self.pace.timings())
 
     def note_examples(self, ids: Iterable[str]) -> None:
         """Store what the page shows of each, since its server has no data set."""
         job, new = self.job, {}
-        assert job.store is not None
         assert job.examples is not None
         for id_ in ids:
             self.noted.add(id_)
-            if id_ not in job.ids or any(job.store.shown(id_)[:2]):
+            if id_ not in job.ids or any(self.store.shown(id_)[:2]):
                 continue
             new[id_] = shown = job.shown(id_)
             if not any(shown) and (picture := job.examples.picture(job.ids.index(id_))):
@@ -204,7 +207,7 @@ class _Fit:
                 picture.save(content := io.BytesIO(), "WEBP", lossless=picture.width <= 128)
                 new[id_] = shown._replace(image=content.getvalue())
         if new:
-            job.store.note_shown(new)
+            self.store.note_shown(new)
 
 
 def _open_in_browser(url: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping, Sequence
 
 from al_lightning.oracles.base import Backlog
 
@@ -15,10 +16,16 @@ class Pace:
     """Times a run's training, its choosing and its people. ``now`` is any clock's, in seconds.
 
     No question can be chosen while a round trains, so the queue is filled just before.
+
+    Args:
+        earlier: The ``timings`` of an earlier run.
     """
 
-    def __init__(self) -> None:
-        self._took = {"training": deque[float](maxlen=3), "choosing": deque[float](maxlen=5)}
+    def __init__(self, earlier: Mapping[str, Sequence[float]] | None = None) -> None:
+        self._took = {
+            step: deque((earlier or {}).get(step, ()), maxlen=kept)
+            for step, kept in {"training": 3, "choosing": 5}.items()
+        }
         self._busy: tuple[str, float] | None = None
         self._answers: deque[tuple[float, int]] = deque()
         self._is_filled = False
@@ -49,6 +56,9 @@ class Pace:
             return 0
         self._busy, self._is_filled = ("choosing", now), will_train
         return lacking if will_train else max(lacking, math.ceil(backlog.query_size / 2))
+
+    def timings(self) -> dict[str, list[float]]:
+        return {step: list(seconds) for step, seconds in self._took.items()}
 
     def nothing_chosen(self) -> None:
         """The budget or the pool had no room for the last demand."""

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 LISTS = ("answers", "suspects", "disputes", "revisit")
 PAGE_SIZE = 48
 _MOST_CHARACTERS = 20_000
+_LEAST_SUSPICION = 0.3  # a round always names some labels, also when all look right
 
 
 def example(store: LabelStore, id_: str) -> Json:
@@ -60,7 +61,7 @@ def progress(job: LabelingJob) -> Json:
         "rounds": len(job.records.rounds),
         "forecast": _forecast(job, curve),
         "audited": sum(values.get(id_) is not None for id_ in audit),
-        "annotators": _annotators(job),
+        "annotators": [annotator._asdict() for annotator in job.annotators()],
         "changes": list(_class_history(job)),
     }
 
@@ -111,14 +112,15 @@ def _listed(job: LabelingJob, name: str, facts: Json, values: Json) -> dict[str,
     if name == "answers":
         return dict.fromkeys(row.id for row in reversed(records.answers) if row.id in values)
     if name == "disputes":
-        return dict.fromkeys(_disputes(job))
+        return dict.fromkeys(job.tally().disputed)
     if name == "revisit":
         return _for_new_classes(job, facts, values)
     suspects = records.rounds[max(records.rounds)].suspects if records.rounds else []
     return {
         id_: guess
-        for id_, _, guess in suspects
-        if values.get(id_) is not None
+        for id_, chance, guess in suspects
+        if chance >= _LEAST_SUSPICION
+        and values.get(id_) is not None
         and current(job.task, guess) != current(job.task, values[id_])
         and all(row.kind != CORRECTION for row in records.standing[id_])
     }
@@ -184,14 +186,6 @@ def _forecast(job: LabelingJob, curve: Json) -> Json | None:
         else Estimate(last["value"], last["low"], last["high"], right=0, audited=0),
     )
     return None if result is None else result._asdict()
-
-
-def _annotators(job: LabelingJob) -> list[Json]:
-    return []
-
-
-def _disputes(job: LabelingJob) -> list[str]:
-    return []
 
 
 def _class_history(job: LabelingJob) -> Iterator[Json]:

@@ -1,8 +1,10 @@
 """A store with open questions and no trainer, and a person who talks to its page's server."""
 
+import _thread
 import itertools
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import requests
 from PIL import Image
@@ -55,6 +57,25 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return value
+
+
+class Beside(ThreadPoolExecutor):
+    """Threads whose error ends the test, or the fit would wait for their answers for ever."""
+
+    def submit(self, work, *arguments):
+        future = super().submit(work, *arguments)
+        future.add_done_callback(self._check)
+        return future
+
+    def __exit__(self, *exception):
+        super().__exit__(*exception)
+        if hasattr(self, "_error"):
+            raise self._error
+
+    def _check(self, future):
+        if future.exception():
+            self._error = future.exception()
+            _thread.interrupt_main()
 
 
 def poster(url):

@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -13,7 +12,7 @@ from torch.utils.data import TensorDataset
 
 from al_lightning import BrowserOracle
 from tests.kit import CLASSES, Net, Run, blobs
-from tests.web.kit import Person, poster, stored, until
+from tests.web.kit import Beside, Person, poster, stored, until
 
 
 def truth(id_):
@@ -35,11 +34,12 @@ def test_people_answer_while_the_model_trains(tmp_path, capsys):
 
     def begin():
         someone = Person(poster(until(lambda: oracle.page).url))
+        until(lambda: someone.sync(view="none")["open"] > 10)  # the audit is drawn first
         seen.extend(someone.label(truth, count=14))
         return someone
 
     data = {"train": blobs(300), "oracle": oracle, "batch_size": 32}
-    with ThreadPoolExecutor() as threads:
+    with Beside() as threads:
         person, rest = threads.submit(begin), []
         run = Run(AnswersDuringTraining(), data=data, selection=selection).fit()
         seen += rest[0].result()
@@ -71,7 +71,7 @@ def test_a_tensor_is_shown_as_a_picture_and_a_new_class_ends_the_fit(tmp_path):
 
     with (
         BrowserOracle(tmp_path / "a.db", open_browser=False) as oracle,
-        ThreadPoolExecutor() as pool,
+        Beside() as pool,
     ):
         added = pool.submit(add_class, oracle.page.url)
         data = {"train": TensorDataset(torch.rand(40, 1, 9, 12)), "oracle": oracle}

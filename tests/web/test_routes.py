@@ -185,13 +185,31 @@ def test_a_confirmed_suspect_does_not_come_back(serve):
     server = serve()
     person = server.person()
     person.sync(*(reply(f"e{n}", 0) for n in range(3)))
-    suspects = [Suspect("e1", 0.9, 2), Suspect("e0", 0.8, 1), Suspect("e2", 0.1, 0)]
+    suspects = [Suspect("e1", 0.9, 2), Suspect("e0", 0.8, 1), Suspect("e2", 0.1, 1)]
     with server.job() as job:
         job.record_round(RoundRecord(0, 3, {}, suspects))
         assert server.listed("suspects") == ["e1", "e0"]
         person.sync(reply("e1", 0, "correction"))
         job.record_round(RoundRecord(1, 3, {}, suspects))
     assert server.listed("suspects") == ["e0"]
+
+
+def test_people_are_listed_and_a_correction_settles_their_dispute(serve):
+    server = serve()
+    first, second = server.person("first"), server.person("second")
+    first.sync(*(reply(f"e{n}", 0, duration=n + 1) for n in range(3)))
+    assert second.sync(reply("e0", 0), reply("e1", 2))["lists"]["disputes"] == 1
+    assert server.get("progress").json["annotators"] == [
+        {"name": "first", "answers": 3, "agreement": 0.5, "seconds": 2},
+        {"name": "second", "answers": 2, "agreement": 0.5, "seconds": None},
+    ]
+    (row,) = server.get("examples", list="disputes").json["rows"]
+    assert [(vote["annotator"], vote["value"]) for vote in row["votes"]] == [
+        ("first", 0),
+        ("second", 2),
+    ]
+    assert first.sync(reply("e1", 2, "correction"))["lists"]["disputes"] == 0
+    assert [each["agreement"] for each in server.get("progress").json["annotators"]] == [0.5, 1]
 
 
 def test_a_new_class_brings_back_skips_and_lookalikes(serve):

@@ -1,0 +1,215 @@
+"""``al-lightning label``: the labelling page, with the fits of ``run`` going on behind it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import II, DictConfig, OmegaConf
+from typing_extensions import override
+
+from al_lightning.cli import schema
+from al_lightning.cli.components import check_components, component
+from al_lightning.cli.own_data import OwnData, read_own_data
+from al_lightning.cli.run import Settings, for_each_job
+from al_lightning.labels.ids import Ids
+from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.records import QuestionRecord, Shown
+from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
+from al_lightning.oracles.base import Backlog, Oracle
+from al_lightning.tasks import Classification
+from al_lightning.web.oracle import BrowserOracle
+from al_lightning.web.process import PageServer
+
+if TYPE_CHECKING:
+    from al_lightning.cli.inputs import Inputs
+
+_AUDIT_SHARE, _LARGEST_AUDIT = 0.25, 200
+_POLL_SECONDS = 0.25
+_QUIET_SECONDS = 5.0  # without a correction, before the model is trained on the latest ones
+_ENDING = "The model is trained and saved. For more questions, run again with a larger budget."
+
+
+@dataclass
+class Page:
+    host: str = "127.0.0.1"
+    port: int | None = None
+    open_browser: bool = True
+
+
+@dataclass
+class Config(schema.Config):
+    page: Page = field(default_factory=Page)
+    audit: int = II("default_audit:")
+    stop: schema.Stop = field(default_factory=lambda: schema.Stop(monitor=II("default_monitor:")))
+
+
+def label(overrides: list[str]) -> None:
+    OmegaConf.register_new_resolver("default_audit", _default_audit, replace=True)
+    OmegaConf.register_new_resolver("default_monitor", _default_monitor, replace=True)
+    for_each_job("label", overrides, _label, config=Config)
+
+
+def _default_audit(*, _root_: DictConfig) -> int:
+    has_test = OmegaConf.select(_root_, "data.test")
+    return 0 if has_test else min(int(_AUDIT_SHARE * _root_.budget), _LARGEST_AUDIT)
+
+
+def _default_monitor(*, _root_: DictConfig) -> str:
+    return "test_acc" if OmegaConf.select(_root_, "data.test") else "estimated_acc"
+
+
+class _People(BrowserOracle):
+    @override
+    def ending(self, job: LabelingJob, classes: list[int]) -> str | None:
+        """Whether another fit follows is for the command to say."""
+        return None
+
+
+class _Nobody(Oracle):
+    """For training on corrections, once the questions have ended."""
+
+    def __init__(self, people: BrowserOracle) -> None:
+        self.store, self.texts, self.files = people.store, people.texts, people.files
+
+    @override
+    def collect(self, questions: Any) -> dict[int, Any]:
+        return {}
+
+    @override
+    def demand(self, backlog: Backlog) -> int:
+        return 0
+
+
+def _label(settings: Settings) -> None:
+    _check(settings)
+    data = read_own_data(settings)
+    people = _People(data.folder / STORE_NAME, **settings["page"])
+    check_components(settings, data)
+    with LabelStore(people.store, "train") as store:  # refused, if another run is training
+        job = LabelingJob(Classification(), Ids(0), store=store)
+        with job.changing():
+            job.add(class_changes=data.classes.changes[len(job.records.class_changes) :])
+    try:
+        with people, LabelStore(people.store, "write") as store:
+            _work(settings, data, people, LabelingJob(Classification(), Ids(0), store=store))
+    except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns the first into the second
+        if not any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__)):
+            raise
+    print(f"\nEvery answer is in {people.store}. Run the same command to go on.")
+
+
+def _check(settings: Settings) -> None:
+    if "path" not in settings["data"]:
+        raise ValueError(
+            "Say what to label, as in `data=folder data.path=photos`. The kinds of data are "
+            "folder, csv, table and embeddings."
+        )
+    trainer = settings["trainer"]
+    devices = (
+        len(trainer["devices"]) if isinstance(trainer["devices"], list) else trainer["devices"]
+    )
+    if (devices, trainer["num_nodes"], trainer["strategy"]) != (1, 1, "auto"):
+        raise ValueError(
+            "`label` trains on one device. Leave out `trainer.devices`, `trainer.num_nodes` and "
+            "`trainer.strategy`, or use `BrowserOracle` with a Trainer of your own."
+        )
+
+
+def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: LabelingJob) -> None:
+    """Fit again whenever the classes or the labels have changed, until the user stops this."""
+    page = people.page
+    assert page is not None
+    page.tell(
+        title=Path(settings["data"]["path"]).expanduser().resolve().name,
+        layout="table" if settings["data"]["name"] == "table" else None,
+        activity="Loading the model",
+    )
+    from al_lightning.cli.job import fit, job_messages, prepare  # the page is up by now
+
+    def progress(done: int, total: int) -> None:
+        page.tell(activity="Reading the examples", share=round(done / max(total, 1), 2))
+
+    with job_messages():
+        inputs = prepare(settings, data, progress)
+        people.texts, people.files = inputs.texts, inputs.files
+        page.tell(levels=inputs.levels, activity="Choosing the first questions", share=None)
+        if len(data.classes) < 2:
+            _ask_until_there_are_classes(settings, inputs, job, page)
+        oracle: Oracle = people
+        while True:
+            job.refresh()
+            classes, seen = job.task.classes, len(job.records.answers)
+            try:
+                fit(settings, inputs, oracle=oracle, classes=classes)
+            except LabelStoreError:  # the classes may have changed before the fit could begin
+                job.refresh()
+                if job.task.classes.names == classes.names:
+                    raise
+            job.refresh()
+            if oracle is people and job.task.classes.identities != classes.identities:
+                continue
+            page.tell(ending=_ENDING, activity=None, share=None)
+            if oracle is people:
+                oracle, seen = _Nobody(people), _trained_on(job)
+                print(f"Results are in {settings['output_dir']}. To close the page, press Ctrl-C.")
+            _wait_for_changes(job, seen, classes.names)
+            page.tell(activity="Training")
+
+
+def _ask_until_there_are_classes(
+    settings: Settings, inputs: Inputs, job: LabelingJob, page: PageServer
+) -> None:
+    """People need to see examples to name the classes, and no fit can start without two."""
+    import torch
+
+    from al_lightning.selectors import Pool
+    from al_lightning.selectors.base import scored_picks
+
+    assert job.store is not None
+    assert inputs.ids is not None
+    job.ids = ids = Ids(len(inputs.ids), inputs.ids)
+    job.open()
+    generator = torch.Generator().manual_seed(settings["seed"])
+    while True:
+        job.refresh()
+        taken = [ids.index(id_) for id_ in job.records.known_ids() if id_ in ids]
+        has_classes = len(job.task.classes) >= 2
+        room = settings["budget"] - settings["audit"] - len(job.labels()) - len(job.pending())
+        count = min(settings["query_size"], room, ids.size - len(taken))
+        if count > 0 and len(job.pending()) <= (0 if has_classes else page.needed):
+            pool = Pool(inputs.pool, num_classes=2, pending=taken)
+            rows = scored_picks(
+                component(settings["selector"]), pool, count, generator
+            ).rows.tolist()
+            texts, files, query = inputs.texts, inputs.files, job.next_query()
+            with job.changing():
+                job.pose([QuestionRecord(ids[row], query, 0) for row in rows])
+                shown = {
+                    ids[r]: Shown(texts[r] if texts else None, files[r] if files else None)
+                    for r in rows
+                }
+                job.store.note_shown(shown)
+        if has_classes:
+            return
+        page.tell(activity=None)
+        time.sleep(_POLL_SECONDS)
+
+
+def _trained_on(job: LabelingJob) -> int:
+    """How many of the answers had come when the last round began."""
+    last = max(job.records.rounds, default=-1)
+    return sum(answer.round <= last for answer in job.records.answers)
+
+
+def _wait_for_changes(job: LabelingJob, answers: int, names: list[str]) -> None:
+    """Return once the job is no longer as it was, and people have paused."""
+    before = latest = answers, names
+    since = time.monotonic()
+    while latest == before or time.monotonic() - since < _QUIET_SECONDS:
+        time.sleep(_POLL_SECONDS)
+        job.refresh()
+        if (now := (len(job.records.answers), job.task.classes.names)) != latest:
+            latest, since = now, time.monotonic()

@@ -1,0 +1,92 @@
+"""`al-lightning label`, in this process, until the person at its page presses Ctrl-C."""
+
+import _thread
+import csv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from al_lightning import SavedModel
+from al_lightning.cli import label
+from al_lightning.web import oracle
+from tests.cli.command import call
+from tests.web.kit import Person, poster, reply, stored, until
+
+STORE, MODEL = Path("out/labels/labels.db"), Path("out/model.pt")
+COMMAND = (
+    "label data=embeddings data.path=points.npy output_dir=out budget=64 query_size=8 "
+    "trainer.max_steps=5 logger=none"
+)
+
+
+def truth(id_):
+    return int(id_) % 3
+
+
+@pytest.fixture
+def run_beside(monkeypatch):
+    """Runs a command, and `work(person)` on the link that it opens."""
+    np.save(
+        "points.npy", np.eye(3)[np.arange(150) % 3] * 6 + np.random.default_rng(0).random((150, 3))
+    )
+    monkeypatch.setattr(label, "_QUIET_SECONDS", 0.1)
+
+    def run(command, work):
+        links = []
+        monkeypatch.setattr(oracle, "_open_in_browser", links.append)
+
+        def visit():
+            try:
+                return work(Person(poster(until(lambda: links)[0])))
+            finally:
+                _thread.interrupt_main()
+
+        with ThreadPoolExecutor() as threads:
+            visitor = threads.submit(visit)
+            call(command)
+            return visitor.result()
+
+    return run
+
+
+def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
+    def work(person):
+        until(lambda: person.sync()["questions"])  # before there is any class
+        person.post("classes", {"action": "add", "names": ["a", "b"]})
+        person.label(lambda id_: truth(id_) if truth(id_) < 2 else None, count=20)
+        until(lambda: stored(STORE).records.rounds)
+        person.post("classes", {"action": "add", "names": ["c"]})
+        person.label(truth)
+        assert person.sync()["lists"]["revisit"] > 0
+        before = max(stored(STORE).records.rounds), MODEL.stat().st_mtime_ns
+        skipped = next(id_ for id_, value in stored(STORE).values().items() if value is None)
+        person.post("classes", {"action": "rename", "names": ["c", "see"]})
+        person.sync(reply(skipped, 2, "correction"))
+        until(lambda: max(stored(STORE).records.rounds) > before[0])
+        until(
+            lambda: MODEL.stat().st_mtime_ns > before[1] and not person.sync()["status"]["activity"]
+        )
+        return person.sync()
+
+    last = run_beside(COMMAND, work)
+    assert (last["labeled"], last["metric"], last["open"]) == (65, "estimated", 0)
+    assert SavedModel(MODEL).classes == ["a", "b", "see"]
+    with Path("out/predictions.csv").open(encoding="utf-8-sig") as file:
+        assert len(list(csv.reader(file))) > 80
+    assert "Run the same command to go on" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("label", "Say what to label"),
+        (f"{COMMAND} trainer.devices=2", "trains on one device"),
+        (f"{COMMAND} page.port=70000", "from 0 to 65535"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_served(run_beside, command, message):
+    with pytest.raises(SystemExit, match=message):
+        call(command)
+    assert not Path("out").exists()
