@@ -42,7 +42,8 @@ class Classifier(LightningModule):
         """Start a linear head where the labels suggest, and choose how near there it must stay."""
         if self._features is None:
             return
-        labels = cast(Any, self.trainer).datamodule.al_targets.labels
+        data = cast(Any, self.trainer).datamodule
+        job, labels = data.al_link.job(), data.al_targets.labels
         labeled, head = (
             torch.tensor(list(labels), dtype=torch.long),
             cast(nn.Linear, self.network[-1]),
@@ -57,7 +58,10 @@ class Classifier(LightningModule):
             labels=[*labels.values()],
             num_classes=len(head.bias),
         )
-        weight, bias, self._strength = tune_head(pool, robust=isinstance(self.loss, RobustLoss))
+        tally, ids = job.tally(), map(job.ids.__getitem__, labels)
+        votes = tally.table({id_: row for row, id_ in enumerate(ids) if id_ not in tally.corrected})
+        robust = isinstance(self.loss, RobustLoss)
+        weight, bias, self._strength = tune_head(pool, robust=robust, votes=votes)
         head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         self._centre = [parameter.detach().clone() for parameter in head.parameters()]
 

@@ -117,8 +117,8 @@ def _name_features(tower: Encoder, classes: Classes, data: OwnData, cache: Path)
     texts = class_texts(classes.names, described, for_images=data.shows_files)
     if texts is None and described:
         warnings.warn(
-            "`data.descriptions` is not used, since some class has neither a description nor a "
-            "word for its name. Describe every such class.",
+            "`data.descriptions` is not used, since many classes have neither a description nor a "
+            "word for their name. Describe those too.",
             stacklevel=2,
         )
     return None if texts is None else cached_features(tower, texts, cache)[1]

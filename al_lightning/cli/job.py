@@ -97,7 +97,7 @@ def fit(
     zero_shot = None if names is None else zero_shot_network(inputs.pool, names)
     learning = ActiveLearning(
         component(settings["selector"]),
-        **{key: settings[key] for key in ("budget", "query_size", "seed", "audit")},
+        **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
         pseudo_labels=settings["pseudo_labels"],
         prior=None if names is None else name_prior(inputs.pool, names),
         **({} if stop["target"] is None and stop["patience"] is None else stop),

@@ -189,6 +189,7 @@ class Config:
     budget: int = 300
     query_size: int = 20
     audit: int = 0
+    relabel: bool = False
     pseudo_labels: bool = False
     batch_size: int = 64
     seed: int = 0

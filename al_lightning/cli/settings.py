@@ -15,6 +15,15 @@ from al_lightning.cli import schema
 
 _AUDITED = "estimated_acc", "estimated_acc_low", "estimated_acc_high"
 _METRICS = "test_acc", *_AUDITED, "train_loss", "noise_rate", "pseudo_labels", "pseudo_label_acc"
+_CHOICES = {
+    "data.noise_kind": ("symmetric", "pair"),
+    "logger.name": ("csv", "tensorboard", "wandb", "none"),
+    "loss.base": ("hinge", "ce"),
+    "model.name": ("auto", "linear", "mlp", "cnn"),
+    "selector.score": ("damped", "data", "norm"),
+    "selector.solver": ("scs", "tseng", "nesterov"),
+    "trainer.accelerator": ("auto", "cpu", "gpu", "cuda", "mps", "tpu", "xla", "hpu"),
+}
 
 
 def check_keys(node: DictConfig, prefix: str = "") -> None:
@@ -47,10 +56,13 @@ def check_values(settings: dict[str, Any]) -> None:
         check_count("data.image_size", data["image_size"])
     own = "folder", "csv", "table", "embeddings"
     check_choice("data set", data["name"], own if "path" in data else schema.SIMULATED)
-    check_choice("logger", settings["logger"]["name"], ("csv", "tensorboard", "wandb", "none"))
-    check_choice("model", model["name"], ("auto", "linear", "mlp", "cnn"))
-    accelerators = "auto", "cpu", "gpu", "cuda", "mps", "tpu", "xla", "hpu"
-    check_choice("`trainer.accelerator`", settings["trainer"]["accelerator"], accelerators)
+    for key, choices in _CHOICES.items():
+        group, name = key.split(".")
+        is_ours = settings[group].get("_target_", "al_lightning.").startswith("al_lightning.")
+        if is_ours and name in settings[group]:
+            check_choice(group if name == "name" else name, settings[group][name], choices)
+    if not 0 <= data.get("noise_rate", 0) <= 1:
+        raise ValueError(f"`data.noise_rate` must lie between 0 and 1, got {data['noise_rate']}.")
     if model["name"] == "cnn" and "path" in data:
         raise ValueError("`model=cnn` takes no features. Use `model=mlp` or `model=linear`.")
     if not (model["lr"] > 0 and model["weight_decay"] >= 0):

@@ -14,22 +14,21 @@ _SHARPNESS = 2.5  # logits per standard deviation of the cosines
 def class_texts(
     names: list[str], descriptions: Mapping[str, str], *, for_images: bool
 ) -> list[str] | None:
-    """What to embed for each class, or None if some class has only a code, such as "3" or "B".
+    """What to embed for each class, or None if over a third have only a code, such as "3".
 
     >>> class_texts(["lost_card", "PinReset", "B"], {"B": "a bill"}, for_images=False)
     ['lost card', 'Pin Reset', 'a bill']
     """
-    texts = []
+    texts, codes = [], 0
     for name in names:
         words = re.sub(r"_+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).strip()
         is_word = re.search(r"[^\W\d]{2}|[^\W\x00-\u2fff]", words)  # in Chinese, one sign is
         if description := descriptions.get(name):
             texts.append(f"{words}: {description}" if is_word and not for_images else description)
-        elif is_word:
-            texts.append(f"a photo of a {words}" if for_images else words)
         else:
-            return None
-    return texts
+            texts.append(f"a photo of a {words}" if for_images else words)
+            codes += not is_word
+    return texts if 3 * codes <= len(names) else None
 
 
 def zero_shot_network(features: Tensor, names: Tensor) -> nn.Module:

@@ -17,6 +17,7 @@ from sklearn.datasets import load_digits
 
 from al_lightning import SavedModel
 from al_lightning.cli.schema import COMPONENTS
+from al_lightning.selectors.maximin.kernel import SCORES
 from tests import stand_ins, wandb_file
 from tests.cli.command import call
 from tests.spreadsheets import read
@@ -172,6 +173,7 @@ def test_a_sweep_under_ddp(capfd):
         ("selector._target_=al_lightning.selectors.Best", "selectors.Best` can't be made"),
         ("stop.target=90", "is a fraction"),
         ("stop.patience=2 stop.monitor=estimated_acc", "as `audit=100`"),
+        ("selector.p=3", "Unknown p 3"),
         ("budget=many", "many"),
         ("budget=0", "`budget` must be a whole number of at least 1"),
         ("model=cnn", "Use `model=mlp`"),
@@ -203,6 +205,7 @@ def test_mistakes_are_found_before_torch_is_imported():
         f"data=csv {own} data.classes=[cat,dgo] data.backbone=./nte": "'./nte' can't be loaded",
         f"data=csv {own} data.labels=no.csv": "no.csv does not exist",
         f"data=csv {own} stop.patience=2": "there is no test set",
+        "selector.score=best": "Choose one of " + ", ".join(map(repr, SCORES)),
         "+trainer.max_epoch=3": "The nearest is 'trainer.max_epochs'",
         "stop.target=0.9 stop.monitor=test_ac": "The nearest is 'test_acc'",
     }

@@ -2,7 +2,7 @@ import torch
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
-from al_lightning.models.zero_shot import name_prior
+from al_lightning.models.zero_shot import class_texts, name_prior
 
 
 def test_the_prior_is_a_softmax_of_standardised_cosines():
@@ -17,3 +17,8 @@ def test_the_prior_is_a_softmax_of_standardised_cosines():
 def test_names_that_read_alike_say_nothing():
     features, names = normalize(torch.randn(9, 8)), normalize(torch.ones(4, 8))
     assert_close(name_prior(features, names), torch.full((9, 4), 0.25))
+
+
+def test_codes_say_nothing_unless_they_are_the_exception():
+    assert class_texts(["cat", "B", "3"], {}, for_images=False) is None
+    assert class_texts(["猫", "tax_form", "w2"], {}, for_images=False) == ["猫", "tax form", "w2"]
