@@ -2,11 +2,13 @@
 
 from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from typing_extensions import override
 
+from al_lightning.features.stored import Features, sample
 from al_lightning.models.networks import Standardize, network, suited_to
 from al_lightning.quality.head import tune_head
 from al_lightning.robust import RobustLoss
@@ -19,7 +21,7 @@ _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 class Classifier(LightningModule):
     def __init__(
         self,
-        pool: Tensor,
+        pool: Features,
         classes: int,
         loss: nn.Module,
         *,
@@ -32,7 +34,7 @@ class Classifier(LightningModule):
         shape = pool.shape[1:]
         self.name = suited_to(shape) if name == "auto" else name
         self.network = network(self.name, shape, classes)
-        cast(Standardize, self.network[0]).fit(pool)
+        cast(Standardize, self.network[0]).fit(sample(pool))
         self.loss, self.lr, self.weight_decay = loss, lr, weight_decay
         self._features = pool if tune and self.name == "linear" and pool.ndim == 2 else None
         self._centre: list[Tensor] = []
@@ -48,8 +50,9 @@ class Classifier(LightningModule):
             torch.tensor(list(labels), dtype=torch.long),
             cast(nn.Linear, self.network[-1]),
         )
-        order = torch.randperm(len(self._features), generator=torch.Generator().manual_seed(0))
-        rows = torch.cat([labeled, order[~torch.isin(order, labeled)][:_MOST_UNLABELED]])
+        size = len(self._features)
+        others = np.random.default_rng(0).choice(size, min(size, _MOST_UNLABELED), replace=False)
+        rows = torch.cat([labeled, torch.from_numpy(np.setdiff1d(others, labeled.numpy()))])
         with torch.no_grad():
             inputs = self.network[0](self._features[rows].to(self.device)).float()
         pool = Pool(

@@ -25,7 +25,7 @@ def check_components(settings: dict[str, Any], data: OwnData | None) -> None:
     component(settings["loss"])
     selector = component(settings["selector"])
     if data is not None and hasattr(selector, "check_limits"):
-        size = len(data.pool.examples)
+        size = len(data.pool.ids)
         labels = min(settings["budget"], size)
         if (room := labels - len(data.pool.labels)) > 0:
             query_size = min(settings["query_size"], room)

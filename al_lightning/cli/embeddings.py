@@ -1,51 +1,20 @@
 """``data=embeddings``: features that the user has computed, as the rows of an ``.npy`` file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from al_lightning._strings import Mapped
 from al_lightning.cli.rows import check_columns, column_name
 from al_lightning.cli.table import row_texts
+from al_lightning.features.stored import StoredRows
 from al_lightning.models.table_encoding import Cells
 
-_CHECKED_AT_ONCE = 4096
 
-
-def open_array(path: Path) -> np.ndarray:
-    """An array of numbers with a row for each example. It stays on disk until it is used."""
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise ValueError(
-            f"{path} is not a whole .npy file of numbers ({error}). Write it with `numpy.save`, "
-            "from one array of floats."
-        ) from error
-    if array.ndim < 2 or array.dtype.kind not in "biuf" or not array.size:
-        raise ValueError(
-            f"{path} holds {array.dtype} values in the shape {list(array.shape)}. Save numbers, "
-            "as [examples, features]."
-        )
-    return array
-
-
-def finite_rows(
-    array: np.ndarray, path: Path, start: int = 0, stop: int | None = None
-) -> np.ndarray:
-    """These rows as float32, in memory."""
-    with np.errstate(over="ignore"):
-        rows = np.array(array[start:stop], dtype=np.float32, order="C")
-    for at in range(0, len(rows), _CHECKED_AT_ONCE):
-        if not (finite := np.isfinite(rows[at : at + _CHECKED_AT_ONCE])).all():
-            raise ValueError(
-                f"{path}: the row at index {start + at + np.argwhere(~finite)[0][0]} holds NaN or "
-                "an infinite value. Compute it again, or remove it."
-            )
-    return rows
-
-
-def read_embeddings(path: Path, table: Cells | None) -> np.ndarray:
-    array = open_array(path)
+def read_embeddings(path: Path, table: Cells | None) -> np.ndarray | StoredRows:
+    array = StoredRows.of_npy(path)
     if array.ndim != 2:
         raise ValueError(
             f"{path} has the shape {list(array.shape)}. Save one vector for each example, as "
@@ -56,10 +25,15 @@ def read_embeddings(path: Path, table: Cells | None) -> np.ndarray:
             f"{table.source} has {len(table.rows)} rows below its header, and {path} has "
             f"{len(array)}. Give one row for each embedding, in the same order."
         )
-    return finite_rows(array, path)
+    return array.loaded_if_small()
 
 
-def shown(cells: Cells, options: dict[str, Any]) -> tuple[list[str], bool]:
+def row_names(path: Path, rows: range) -> Sequence[str]:
+    """What people see of examples that are nothing but their embeddings."""
+    return Mapped(lambda row: f"Row {row} of {path.name}", rows)
+
+
+def shown(cells: Cells, options: dict[str, Any]) -> tuple[Sequence[str], bool]:
     """What people see of each example, and whether those are the paths of images."""
     for role in ("file", "text"):
         if given := options[f"{role}_column"]:
@@ -68,7 +42,7 @@ def shown(cells: Cells, options: dict[str, Any]) -> tuple[list[str], bool]:
     name = column_name(given or ("file" if "file" in cells.columns else "text"))
     if name not in cells.columns:
         return row_texts(cells), False
-    values = [cell.replace("\r\n", "\n").strip() for cell in cells.columns[name]]
+    values = Mapped(lambda cell: cell.replace("\r\n", "\n").strip(), cells.columns[name])
     if not options["file_column"] and (given or name == "text"):
         return values, False
     beside = Path(cells.source).parent
@@ -79,4 +53,4 @@ def shown(cells: Cells, options: dict[str, Any]) -> tuple[list[str], bool]:
                 f"{cells.source}, row {row}: there is no file {value!r}. Give paths from the "
                 "table's folder, or show another column with `data.text_column`."
             )
-    return [str(root / value) for value in values], True
+    return Mapped(lambda value: str(root / value), values), True

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection
 from pathlib import Path
 
+from al_lightning._strings import Strings
 from al_lightning.cli.listing import Listing
 from al_lightning.labels.files.tables import FileFaults
 from al_lightning.tasks import Task
@@ -36,18 +37,19 @@ def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
                 found[unicodedata.normalize("NFC", path.relative_to(root).as_posix())] = str(path)
     if not found:
         raise ValueError(f"{root} holds no images. These count: {', '.join(sorted(SUFFIXES))}.")
-    return Listing(dict(sorted(found.items())), {})
+    ids = sorted(found)
+    return Listing(Strings(ids), Strings(map(found.__getitem__, ids)), {})
 
 
 def list_test_images(root: Path, task: Task) -> Listing:
     """Images in one subfolder per class, named by the class's name or number."""
     listing, read_class, faults = list_images(root), task.read, {}
-    for id_ in listing.examples:
+    for at, id_ in enumerate(listing.ids):
         folder, slash, _ = id_.partition("/")
         try:
             if not slash:
                 raise ValueError("a test image must lie in a subfolder named after its class")
-            listing.labels[id_] = read_class(folder)
+            listing.labels[at] = read_class(folder)
         except ValueError as fault:
             faults[folder] = f"{root / folder}: {fault}."
     if faults:

@@ -1,7 +1,7 @@
-"""What a job learns from, as tensors in memory."""
+"""What a job learns from, as tensors in memory or as rows on disk."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,13 @@ from al_lightning.cli.listing import Listing
 from al_lightning.cli.own_data import OwnData
 from al_lightning.features.cache import Encoder, Progress, cached_features
 from al_lightning.features.images import Levels
+from al_lightning.features.stored import Features, as_features
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.zero_shot import class_texts
+from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
+
+LARGE_POOL = 200_000  # beyond it, no round passes over the whole pool
 
 
 @dataclass
@@ -32,15 +36,15 @@ class Inputs:
         names: Gives the features of the classes' names, or None if they say nothing.
     """
 
-    pool: Tensor
+    pool: Features
     classes: Classes
     targets: Tensor | None = None
-    test: tuple[Tensor, list[int]] | None = None
-    ids: list[str] | None = None
-    texts: list[str] | None = None
-    files: list[str] | None = None
+    test: tuple[Tensor, list[Value]] | None = None
+    ids: Sequence[str] | None = None
+    texts: Sequence[str] | None = None
+    files: Sequence[str] | None = None
     levels: Levels | None = None
-    labeled: dict[int, int | None] = field(default_factory=dict)
+    labeled: dict[int, Value] = field(default_factory=dict)
     content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     names: Callable[[Classes], Tensor | None] = lambda _: None
@@ -59,20 +63,19 @@ def own_inputs(
             for listing, key in zip(listings, ("path", "test"), strict=False)
         ]
     else:
-        pairs = zip(listings, data.features, strict=True)
-        parts = [(list(listing.examples), torch.from_numpy(array)) for listing, array in pairs]
-    (ids, pool), labels, content = parts[0], data.pool.labels, data.content
-    inputs = Inputs(pool, data.classes, ids=ids, reading=data.reading)
-    inputs.labeled = {index: labels[id_] for index, id_ in enumerate(ids) if id_ in labels}
-    shown = [data.pool.examples[id_] for id_ in ids]
-    inputs.files, inputs.texts = (shown, None) if data.shows_files else (None, shown)
+        parts = [(range(len(rows)), as_features(rows)) for rows in data.features]
+    (kept, features), pool, content = parts[0], data.pool, data.content
+    pool = pool if len(kept) == len(pool.ids) else pool.only(kept)
+    inputs = Inputs(features, data.classes, ids=pool.ids, reading=data.reading)
+    inputs.labeled = dict(sorted(pool.labels.items()))
+    inputs.files, inputs.texts = (pool.shown, None) if data.shows_files else (None, pool.shown)
     if content is not None:
-        inputs.content = lambda index: content(ids[index])
+        inputs.content = lambda index: content(kept[index])
     if data.test:
         answers = map(data.test.labels.get, parts[1][0])
-        if not (kept := {at: label for at, label in enumerate(answers) if label is not None}):
+        if not (known := {at: label for at, label in enumerate(answers) if label is not None}):
             raise ValueError(f"Every example in {options['test']} is skipped. Label some.")
-        inputs.test = parts[1][1][list(kept)], list(kept.values())
+        inputs.test = parts[1][1][list(known)], list(known.values())
     if backbone is not None:
         inputs.levels, inputs.reading = (
             backbone.levels,
@@ -95,18 +98,17 @@ def _backbone(
 ) -> Backbone:
     if not data.shows_files:
         return Backbone.for_texts(options["backbone"], prefix=options["prefix"], device=device)
-    files, size = list(data.pool.examples.values()), options["image_size"]
+    files, size = data.pool.shown, options["image_size"]
     return Backbone.for_images(options["backbone"], files, cache, size=size, device=device)
 
 
 def _embedded(
     backbone: Backbone, listing: Listing, cache: Path, source: str, progress: Progress | None
-) -> tuple[list[str], Tensor]:
-    ids = list(listing.examples)
-    kept, features = cached_features(backbone, list(listing.examples.values()), cache, progress)
+) -> tuple[Sequence[int], Features]:
+    kept, features = cached_features(backbone, listing.shown, cache, progress)
     if not kept:
         raise ValueError(f"Every example in {source} is unreadable. Add some that aren't.")
-    return [ids[position] for position in kept], features
+    return kept, features
 
 
 def _name_features(tower: Encoder, classes: Classes, data: OwnData, cache: Path) -> Tensor | None:
@@ -121,4 +123,4 @@ def _name_features(tower: Encoder, classes: Classes, data: OwnData, cache: Path)
             "word for their name. Describe those too.",
             stacklevel=2,
         )
-    return None if texts is None else cached_features(tower, texts, cache)[1]
+    return None if texts is None else cached_features(tower, texts, cache)[1][:]

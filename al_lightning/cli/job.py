@@ -15,7 +15,8 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from torch.utils.data import TensorDataset
+from torch import Tensor
+from torch.utils.data import Dataset, TensorDataset
 from typing_extensions import override
 
 from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, FileOracle, Oracle
@@ -27,6 +28,7 @@ from al_lightning.cli.own_data import OwnData
 from al_lightning.cli.recording import RunRecorder
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
+from al_lightning.features.stored import StoredRows
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
 from al_lightning.tasks.classes import Classes
 
@@ -43,6 +45,21 @@ class _PoolBarsOnly(ProgressBar):
     @override
     def enable(self) -> None:
         pass
+
+
+class _FromDisk(Dataset):
+    def __init__(self, rows: StoredRows) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @override
+    def __getitem__(self, index: int) -> tuple[Tensor]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: list[int]) -> list[tuple[Tensor]]:
+        return list(zip(self._rows[indices].unbind()))
 
 
 def run_job(settings: dict[str, Any], data: OwnData | None, started: float) -> None:
@@ -132,9 +149,9 @@ def fit(
 def _data_module(
     inputs: Inputs, classes: Classes, oracle: Oracle | None, batch_size: int
 ) -> ActiveDataModule:
-    targets = () if inputs.targets is None else (inputs.targets,)
+    pool, targets = inputs.pool, () if inputs.targets is None else (inputs.targets,)
     return ActiveDataModule(
-        TensorDataset(inputs.pool, *targets),
+        _FromDisk(pool) if isinstance(pool, StoredRows) else TensorDataset(pool, *targets),
         batch_size=batch_size,
         drop_last=True,  # a last step on a handful of labels would shake the weights
         query_batch_size=max(batch_size, _QUERY_BATCH_SIZE),

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from pathlib import Path
 
 from al_lightning._files import write_whole
@@ -177,13 +178,26 @@ def _suspects(job: LabelingJob) -> Rows:
     ]
 
 
+class _KnownIds:
+    """Those of the data set, which may be millions, and those of examples that have left it."""
+
+    def __init__(self, job: LabelingJob) -> None:
+        self._ids, self._answered = job.ids, job.records.standing
+
+    def __contains__(self, id_: object) -> bool:
+        return id_ in self._ids or id_ in self._answered
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self._ids, (id_ for id_ in self._answered if id_ not in self._ids))
+
+
 def _import(options: argparse.Namespace) -> None:
     """Store the answers in files: all of them or, if any is faulty, none."""
     with _opened(options, "write") as job:
         skipped = {id_ for id_, value in job.values().items() if value is None}
         reader = AnswerReader(
             job.task,
-            [*job.ids, *job.records.standing],
+            _KnownIds(job),
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         asked = asked_in(job.records)

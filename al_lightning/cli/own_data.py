@@ -3,23 +3,27 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from al_lightning._strings import compact
 from al_lightning.cli import embeddings, rows, table
 from al_lightning.cli.class_list import current_classes, read_descriptions
 from al_lightning.cli.image_folder import list_images, list_test_images
 from al_lightning.cli.listing import Listing
 from al_lightning.cli.text_table import list_texts
+from al_lightning.features.stored import StoredRows, stacked
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.models.hub import check_exists
-from al_lightning.models.table_encoding import encode
+from al_lightning.models.table_encoding import Cells, encode
 from al_lightning.tasks import Classification, Task
+from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
 
 _READ = "path", "test", "labels", "table", "test_table"
@@ -31,7 +35,7 @@ class OwnData:
 
     Attributes:
         features: Those of the pool and of the test set, unless a backbone is to compute them.
-        content: Gives what an id stands for, so that a store can tell when that changes.
+        content: Gives the example at a position, so that a store can tell when it changes.
         reading: What a model file needs to read such data, under the keys of its format.
         folder: Holds the queries, the answers and the store.
     """
@@ -39,8 +43,8 @@ class OwnData:
     pool: Listing
     test: Listing | None = None
     shows_files: bool = False
-    features: list[np.ndarray] | None = None
-    content: Callable[[str], str | bytes] | None = None
+    features: list[np.ndarray | StoredRows] | None = None
+    content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     folder: Path = Path()
     classes: Classes = field(default_factory=Classes)
@@ -78,7 +82,7 @@ def _folder(options: dict[str, Any], task: Task) -> OwnData:
         pool,
         test and list_test_images(test, task),
         shows_files=True,
-        content=lambda id_: Path(pool.examples[id_]).read_bytes(),
+        content=lambda at: Path(pool.shown[at]).read_bytes(),
     )
 
 
@@ -88,7 +92,7 @@ def _texts(options: dict[str, Any], task: Task) -> OwnData:
     return OwnData(
         pool,
         options["test"] and list_texts(options["test"], task, **columns, is_test=True),
-        content=pool.examples.__getitem__,
+        content=pool.shown.__getitem__,
         reading={key: options[key] for key in ("text_column", "id_column")},
     )
 
@@ -99,17 +103,17 @@ def _table(options: dict[str, Any], task: Task) -> OwnData:
     labels, cells = table.given_labels(every, options, task), table.without(every, keys)
     ids = table.given_ids(every, options)
     encoding = table.encoding_of(cells, options)
-    features, test = [encode(encoding, cells)], None
+    tables, test = [cells], None
     if options["test"]:
-        test_cells = rows.whole(options["test"], used=keys)
-        test = _numbered(table.given_labels(test_cells, options, task, is_test=True))
-        features.append(encode(encoding, test_cells))
-    positions = {id_: at for at, id_ in enumerate(ids or table.content_ids(cells))}
+        tables.append(rows.whole(options["test"], used=keys))
+        test = _test_rows(tables[1], options, task)
+    near = options["output_dir"] / "features"
+    features = [stacked((encode(encoding, p) for p in each.parts()), near) for each in tables]
     return OwnData(
-        _listing(list(positions), table.row_texts(cells), labels),
+        Listing(ids or table.content_ids(cells), table.row_texts(cells), labels),
         test,
         features=features,
-        content=lambda id_: table.row_content(cells, positions[id_]),
+        content=partial(table.row_content, cells),
         reading={"encoding": encoding, "id_column": options["id_column"], "label_column": keys[1]},
     )
 
@@ -126,7 +130,7 @@ def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
         )
     if options["test"]:
         test_cells = rows.whole(options["test_table"], used=keys)
-        test = _numbered(table.given_labels(test_cells, options, task, is_test=True))
+        test = _test_rows(test_cells, options, task)
         features.append(embeddings.read_embeddings(options["test"], test_cells))
         if features[1].shape[1] != features[0].shape[1]:
             raise ValueError(
@@ -137,32 +141,29 @@ def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
     shown, are_files = (
         embeddings.shown(table.without(every, keys), options) if every else ([], False)
     )
-    if not shown:
-        shown = ids or [f"Row {at} of {path.name}" for at in range(len(features[0]))]
-    pool = _listing(ids or list(map(str, range(len(shown)))), shown, labels)
+    numbers, array = range(len(features[0])), features[0]
+    pool = Listing(
+        ids or compact(numbers), shown or ids or embeddings.row_names(path, numbers), labels
+    )
+    read = array.read if isinstance(array, StoredRows) else array.__getitem__
     # An id vouches for its example, whose embedding may then be computed anew. A row number can't.
-    content = None if ids else lambda id_: features[0][int(id_)].tobytes()
+    content = None if ids else lambda at: read([at]).tobytes()
     return OwnData(pool, test, shows_files=are_files, features=features, content=content)
 
 
-def _listing(ids: list[str], shown: list[str], labels: dict[int, int | None]) -> Listing:
-    return Listing(dict(zip(ids, shown, strict=True)), {ids[at]: labels[at] for at in labels})
+def _test_rows(cells: Cells, options: dict[str, Any], task: Task) -> Listing:
+    numbers = compact(range(len(cells.rows)))
+    return Listing(numbers, numbers, table.given_labels(cells, options, task, is_test=True))
 
 
-def _numbered(labels: dict[int, int | None]) -> Listing:
-    return _listing(list(map(str, labels)), [""] * len(labels), labels)
-
-
-def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[str, int | None]:
-    job = LabelingJob(task, Ids(0))
-    job.answer(Reply(id_, label, "start") for id_, label in pool.labels.items())
-    reader = AnswerReader(
-        task,
-        pool.examples,
-        unknown_id=f"The data has ids such as {next(iter(pool.examples))!r}. Correct or delete it",
-    )
+def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[int, Value]:
+    ids = Ids(len(pool.ids), pool.ids)
+    job = LabelingJob(task, ids)
+    job.answer(Reply(ids[at], label, "start") for at, label in pool.labels.items())
+    unknown = f"The data has ids such as {ids[0]!r}. Correct or delete it"
+    reader = AnswerReader(task, ids, unknown_id=unknown)
     reader.read(path)
     job.answer(reader.news(job))
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
-    return job.values()
+    return {ids.index(id_): value for id_, value in job.values().items()}

@@ -2,10 +2,11 @@
 
 import argparse
 import codecs
-import shutil
+import itertools
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from al_lightning.cli import embeddings, rows, table
 from al_lightning.cli.image_folder import list_images
 from al_lightning.cli.text_table import text_id
 from al_lightning.features.cache import BATCH_SIZE, readable
+from al_lightning.features.stored import StoredRows
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.saved_model import SavedModel, read_model
@@ -26,7 +28,7 @@ from al_lightning.models.table_encoding import Cells, encode
 _AT_ONCE = 1024
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     ids: Sequence[str]
     shown: Sequence[str]
     inputs: Tensor
@@ -34,39 +36,42 @@ class _Piece(NamedTuple):
 
 def predict(options: argparse.Namespace) -> None:
     saved, model = read_model(options.model), SavedModel(options.model)
-    shown, pieces = _pieces(saved, options)
-    count, is_ascii = 0, True
-    header = table_bytes(("id", "prediction", "confidence", shown), [])
-    # The output is touched only once all of the input has been read without a fault.
-    with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
-        for piece in pieces:
-            with torch.no_grad():
-                logits = torch.cat([model.network(part) for part in piece.inputs.split(_AT_ONCE)])
-            content = prediction_table(piece.ids, logits, model.classes, shown, piece.shown)
-            body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(header))
-            count, is_ascii = count + len(piece.ids), is_ascii and content.isascii()
-            bar.update(len(piece.ids))
-        if not count:
-            raise ValueError(f"{options.input} holds no example that can be read.")
-        body.seek(0)
-        write_whole(options.output, header if is_ascii else codecs.BOM_UTF8 + header)
-        with options.output.open("ab") as file:
-            shutil.copyfileobj(body, file)
+    column, pieces = _pieces(saved, options)
+    if (first := next(pieces, None)) is None:
+        raise ValueError(f"{options.input} holds no example that can be read.")
+    every = itertools.chain([first], pieces)
+    count = write_predictions(options.output, every, model.network, model.classes, column)
     print(f"Wrote {count} predictions to {options.output}")
 
 
-def prediction_table(
-    ids: Sequence[str], logits: Tensor, classes: list[str], column: str, shown: Sequence[str]
-) -> bytes:
-    """The content of a predictions file. ``column`` is "file" or "text"."""
-    confidences, guesses = logits.softmax(dim=1).max(dim=1)
-    names = (classes[guess] for guess in guesses.tolist())
-    rounded = (round(confidence, 4) for confidence in confidences.tolist())
-    header = "id", "prediction", "confidence", column
-    return table_bytes(header, zip(ids, names, rounded, shown, strict=True), ids=ids)
+@torch.no_grad()
+def write_predictions(
+    path: Path,
+    pieces: Iterable[Piece],
+    model: Callable[[Tensor], Tensor],
+    classes: list[str],
+    column: str,
+) -> int:
+    """Returns how many there are. ``column``, "file" or "text", names what is shown of each."""
+    header, count, is_ascii = ("id", "prediction", "confidence", column), 0, True
+    head = table_bytes(header, [])
+    # The output is touched only once all of the input has been read without a fault.
+    with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
+        for ids, shown, inputs in pieces:
+            confidences, guesses = model(inputs).softmax(dim=1).max(dim=1)
+            names = (classes[guess] for guess in guesses.tolist())
+            rounded = (round(confidence, 4) for confidence in confidences.tolist())
+            content = table_bytes(header, zip(ids, names, rounded, shown, strict=True), ids=ids)
+            body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(head))
+            count, is_ascii = count + len(ids), is_ascii and content.isascii()
+            bar.update(len(ids))
+        body.seek(0)
+        blocks = iter(partial(body.read, 1 << 20), b"")
+        write_whole(path, itertools.chain([head if is_ascii else codecs.BOM_UTF8 + head], blocks))
+    return count
 
 
-def _pieces(saved: dict[str, Any], options: argparse.Namespace) -> tuple[str, Iterator[_Piece]]:
+def _pieces(saved: dict[str, Any], options: argparse.Namespace) -> tuple[str, Iterator[Piece]]:
     path = options.input
     backbone = saved["backbone"] and Backbone(**saved["backbone"], device=options.device)
     if backbone and backbone.kind == "image":
@@ -84,20 +89,17 @@ def _pieces(saved: dict[str, Any], options: argparse.Namespace) -> tuple[str, It
     )
 
 
-def _images(backbone: Backbone, folder: Path) -> Iterator[_Piece]:
-    files = {folder.name: str(folder)} if folder.is_file() else list_images(folder).examples
-    ids = list(files)
+def _images(backbone: Backbone, folder: Path) -> Iterator[Piece]:
+    ids, files, _ = ([folder.name], [str(folder)], {}) if folder.is_file() else list_images(folder)
     for start in range(0, len(ids), BATCH_SIZE):
-        if batch := readable(
-            backbone, {id_: files[id_] for id_ in ids[start : start + BATCH_SIZE]}
-        ):
+        if batch := readable(backbone, dict(enumerate(files[start : start + BATCH_SIZE], start))):
             inputs = backbone.embed(list(batch.values()))
-            yield _Piece(list(batch), [files[id_] for id_ in batch], inputs)
+            yield Piece([ids[at] for at in batch], [files[at] for at in batch], inputs)
 
 
 def _texts(
     backbone: Backbone, path: Path, saved: dict[str, Any], options: argparse.Namespace
-) -> Iterator[_Piece]:
+) -> Iterator[Piece]:
     name = rows.column_name(options.text_column or saved["text_column"] or "text")
     empty, first_empty = 0, None
     for cells in rows.pieces(path, needed=[name], used=[_id_column(saved, options)]):
@@ -110,7 +112,7 @@ def _texts(
             first_empty = first_empty or cells.rows[texts.index("")]
         for start in range(0, len(kept), _AT_ONCE):
             part = [texts[at] for at in kept[start : start + _AT_ONCE]]
-            yield _Piece(
+            yield Piece(
                 [ids[at] for at in kept[start : start + _AT_ONCE]], part, backbone.features_of(part)
             )
     if empty:
@@ -118,24 +120,23 @@ def _texts(
         warnings.warn(message, stacklevel=2)
 
 
-def _table(path: Path, saved: dict[str, Any], options: argparse.Namespace) -> Iterator[_Piece]:
+def _table(path: Path, saved: dict[str, Any], options: argparse.Namespace) -> Iterator[Piece]:
     keys = [_id_column(saved, options), saved["label_column"]]
     names = [entry["name"] for entry in saved["encoding"]]
     for every in rows.pieces(path, needed=names, used=keys):
         cells, inputs = table.without(every, keys), encode(saved["encoding"], every)
         ids = _ids(every, saved, options) or table.content_ids(cells)
-        yield _Piece(ids, table.row_texts(cells), torch.from_numpy(inputs))
+        yield Piece(ids, table.row_texts(cells), torch.from_numpy(inputs))
 
 
-def _array(path: Path, shape: list[int]) -> Iterator[_Piece]:
-    size, *found = embeddings.open_array(path).shape
-    if found != shape:
+def _array(path: Path, shape: list[int]) -> Iterator[Piece]:
+    array = StoredRows.of_npy(path)
+    if (found := list(array.shape[1:])) != shape:
         raise ValueError(f"{path} has rows of the shape {found}, and this model takes {shape}.")
-    for start in range(0, size, _AT_ONCE):  # mapped anew, so that the pages read are let go
-        inputs = embeddings.finite_rows(embeddings.open_array(path), path, start, start + _AT_ONCE)
-        numbers = range(start, start + len(inputs))
-        shown = [f"Row {number} of {path.name}" for number in numbers]
-        yield _Piece(list(map(str, numbers)), shown, torch.from_numpy(inputs))
+    for start in range(0, len(array), _AT_ONCE):
+        numbers = range(start, min(start + _AT_ONCE, len(array)))
+        shown = embeddings.row_names(path, numbers)
+        yield Piece(list(map(str, numbers)), shown, array[start : start + _AT_ONCE])
 
 
 def _id_column(saved: dict[str, Any], options: argparse.Namespace) -> str:

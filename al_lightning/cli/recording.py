@@ -1,8 +1,9 @@
 """The command's own callback: it tests each round, and leaves the run's files."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,14 +17,15 @@ from al_lightning import ActiveDataModule, Round
 from al_lightning._files import write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.classifier import Classifier
-from al_lightning.cli.inputs import Inputs
-from al_lightning.cli.predict import prediction_table
+from al_lightning.cli.inputs import LARGE_POOL, Inputs
+from al_lightning.cli.predict import Piece, write_predictions
 from al_lightning.features.embedding import evaluating
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
 from al_lightning.tasks.classes import Classes
 
-_BATCH_SIZE = 256
+_BATCH_SIZE, _AT_ONCE = 256, 4096
+_MOST_PREDICTED = 2_000_000
 
 
 class RunRecorder(Callback):
@@ -67,6 +69,7 @@ class RunRecorder(Callback):
         from al_lightning.report.curves import draw, grouped
 
         if trainer.is_global_zero and self._written:
+            self._predict_large_pool(trainer)
             picture = draw(grouped(record.find([self._folder])), "png")
             if picture is not None:
                 with _unless_open("learning_curve.png"):
@@ -77,8 +80,7 @@ class RunRecorder(Callback):
         write_whole(self._folder / "config.yaml", config.encode())
         if self._zero_shot is not None and not self._data.al_link.job().training_labels():
             self._write_model("linear", self._zero_shot)
-            batches = self._inputs.pool.split(_BATCH_SIZE)
-            self._write_predictions(torch.cat(list(map(self._zero_shot, batches))))
+            self._write_predictions(self._zero_shot)
 
     def _write_round(self, trainer: Trainer, last: Round) -> None:
         model, job = cast(Classifier, trainer.lightning_module), self._data.al_link.job()
@@ -90,27 +92,37 @@ class RunRecorder(Callback):
                 self._written.add(row.round)
         with _unless_open("rounds.csv"):
             record.write(run)
-        if self._inputs.targets is None:
-            self._write_predictions(_logits(trainer, self._inputs.pool))
+        if self._inputs.targets is None and len(self._inputs.pool) <= LARGE_POOL:
+            self._write_predictions(partial(_logits, trainer))
+
+    def _predict_large_pool(self, trainer: Trainer) -> None:
+        """A pass over such a pool takes longer than a round, so it waits for the last one."""
+        if (size := len(self._inputs.pool)) > _MOST_PREDICTED:
+            with _unless_open("predictions.csv"):
+                (self._folder / "predictions.csv").unlink(missing_ok=True)
+            source = self._settings["data"]["path"]
+            print(f"For predictions: al-lightning predict {self._folder} {source} -o FILE")
+        elif size > LARGE_POOL:
+            self._write_predictions(partial(_logits, trainer))
 
     def _write_model(self, name: str, network: nn.Module) -> None:
         shape, reading = self._inputs.pool.shape[1:], self._inputs.reading
         path, classes = self._folder / "model.pt", self._classes.names
         save_model(path, name, network, classes=classes, shape=shape, **reading)
 
-    def _write_predictions(self, logits: Tensor) -> None:
+    def _write_predictions(self, model: Callable[[Tensor], Tensor]) -> None:
         inputs, labels = self._inputs, self._data.labels
         ids, shown = inputs.ids or [], inputs.files or inputs.texts or []
-        rest = [index for index in range(len(ids)) if index not in labels]
-        content = prediction_table(
-            [ids[index] for index in rest],
-            logits[rest],
-            self._classes.names,
-            "file" if inputs.files else "text",
-            [shown[index] for index in rest],
-        )
+
+        def pieces() -> Iterator[Piece]:
+            for start in range(0, len(ids), _AT_ONCE):
+                rows = range(start, min(start + _AT_ONCE, len(ids)))
+                if rest := [index for index in rows if index not in labels]:
+                    yield Piece([ids[i] for i in rest], [shown[i] for i in rest], inputs.pool[rest])
+
         with _unless_open("predictions.csv"):
-            write_whole(self._folder / "predictions.csv", content)
+            path, column = self._folder / "predictions.csv", "file" if inputs.files else "text"
+            write_predictions(path, pieces(), model, self._classes.names, column)
 
 
 @contextmanager

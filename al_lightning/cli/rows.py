@@ -3,13 +3,18 @@
 import csv
 import importlib.util
 import itertools
+import math
+from array import array
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from al_lightning.labels.files.tables import FileFaults, Table, parse_table, read_text
+from al_lightning._strings import Strings
+from al_lightning.labels.files.tables import FileFaults, TableReader, text_parts
 from al_lightning.models.table_encoding import Cells, decimal_mark, number
 
-_PIECE_BYTES, _PIECE_ROWS, _HEAD_LINES = 2_000_000, 10_000, 60
+MAX_BYTES = 500_000_000  # of a table whose cells are kept in memory
+_MOST_CELLS = 100_000_000
+_PIECE_LETTERS, _PIECE_ROWS, _HEAD_LINES = 2_000_000, 10_000, 60
 
 
 def column_name(name: object) -> str:
@@ -18,40 +23,39 @@ def column_name(name: object) -> str:
 
 
 def pieces(
-    path: Path, *, needed: Sequence[str] = (), used: Collection[str] = ()
+    path: Path, *, needed: Sequence[str] = (), used: Collection[str] = (), limit: float = math.inf
 ) -> Iterator[Cells]:
     """The file's named columns, for some thousand rows at a time.
 
     Args:
         needed: Columns by which the header row is known. Without any, it is known by its shape.
         used: Other columns that the caller reads, if they are there.
+        limit: The most bytes that a CSV file may have.
     """
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     if is_parquet or path.suffix.lower() == ".parquet":
-        yield from _parquet_pieces(path)
+        yield from _parquet_pieces(path, most_cells=limit * _MOST_CELLS / MAX_BYTES)
         return
-    decimal = None
-    for table in _csv_pieces(path, needed, used):
-        rows = table.rows.values()
-        columns = {name: [row[name] for row in rows] for name in table.columns if name}
+    parts = text_parts(path, limit=limit)
+    head, decimal = next(parts), None
+    needed = needed or _header(path, head[:_PIECE_LETTERS].splitlines()[:_HEAD_LINES], used)
+    reader = TableReader(path, itertools.chain([head], parts), keys=needed, used=used)
+    for numbers, rows in _batches(reader):
+        pairs = zip(reader.columns, zip(*rows, strict=True), strict=True)
+        columns = {name: cells for name, cells in pairs if name}
         decimal = decimal or ("." if "text" in needed else decimal_mark(columns, str(path)))
-        yield Cells(columns, str(path), list(table.rows), decimal)
+        yield Cells(columns, str(path), numbers, decimal)
 
 
-def whole(path: Path, *, used: Collection[str], most_cells: int = 20_000_000) -> Cells:
-    """All rows at once."""
-    columns: dict[str, list[str]] = {}
-    rows: list[int] = []
-    for piece in pieces(path, used=used):
-        rows += piece.rows
+def whole(path: Path, *, used: Collection[str]) -> Cells:
+    """All rows at once, in about as much memory as the file has bytes."""
+    columns: dict[str, Strings] = {}
+    rows = array("q")
+    for piece in pieces(path, used=used, limit=MAX_BYTES):
+        rows.extend(piece.rows)
         for name, cells in piece.columns.items():
-            columns.setdefault(name, []).extend(cells)
-        if len(rows) * len(columns) > most_cells:
-            raise ValueError(
-                f"{path} has over {most_cells:,} cells. Label a sample of its rows, and give the "
-                "rest to `al-lightning predict`."
-            )
+            columns.setdefault(name, Strings()).extend(cells)
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
     return Cells(columns, str(path), rows, piece.decimal)
@@ -67,38 +71,21 @@ def check_columns(cells: Cells, key: str, *names: str) -> None:
             )
 
 
-def _csv_pieces(path: Path, needed: Sequence[str], used: Collection[str]) -> Iterator[Table]:
-    head, before = "", 0
-    for text in _texts(path):
-        if not head and not needed:
-            needed = _header(path, text.splitlines()[:_HEAD_LINES], used)
-        table = parse_table(path, head + text, keys=needed, used=used)
-        if table.faults:  # again, with blank rows in place of the earlier pieces, for the numbers
-            padded = head + "\n" * before + text
-            raise FileFaults(parse_table(path, padded, keys=needed, used=used).faults)
-        if not table.rows:
-            continue
-        yield table._replace(rows={before + at: row for at, row in table.rows.items()})
-        head = head or "".join(text.splitlines(keepends=True)[: min(table.rows) - 1])
-        before += max(table.rows) - len(head.splitlines())
-
-
-def _texts(path: Path) -> Iterator[str]:
-    """Whole lines that end outside any quotes."""
-    if path.stat().st_size <= _PIECE_BYTES:
-        yield read_text(path, limit=_PIECE_BYTES)
-        return
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            while lines := file.readlines(_PIECE_BYTES):
-                quotes = sum(line.count('"') for line in lines)
-                for line in itertools.islice(file, _PIECE_ROWS * (quotes % 2)):
-                    lines.append(line)
-                    if (quotes := quotes + line.count('"')) % 2 == 0:
-                        break
-                yield "".join(lines)
-    except UnicodeDecodeError as error:
-        raise FileFaults([f"{path}: not UTF-8. Save it as CSV UTF-8."]) from error
+def _batches(reader: TableReader) -> Iterator[tuple[list[int], list[list[str]]]]:
+    numbers, rows, letters = [], [], 0
+    for number_, cells in reader:
+        numbers.append(number_)
+        rows.append(cells)
+        letters += sum(map(len, cells))
+        if len(rows) == _PIECE_ROWS or letters > _PIECE_LETTERS:
+            if reader.faults:
+                break
+            yield numbers, rows
+            numbers, rows, letters = [], [], 0
+    if reader.faults:
+        raise FileFaults(reader.faults)
+    if rows:
+        yield numbers, rows
 
 
 def _header(path: Path, lines: list[str], used: Collection[str]) -> list[str]:
@@ -119,7 +106,7 @@ def _header(path: Path, lines: list[str], used: Collection[str]) -> list[str]:
     return names
 
 
-def _parquet_pieces(path: Path) -> Iterator[Cells]:
+def _parquet_pieces(path: Path, *, most_cells: float) -> Iterator[Cells]:
     if importlib.util.find_spec("pyarrow") is None:
         raise ImportError(
             "A Parquet file needs pyarrow. Install al-lightning with its extra `parquet`: in a "
@@ -131,6 +118,11 @@ def _parquet_pieces(path: Path) -> Iterator[Cells]:
     first = 1
     try:
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            if file.metadata.num_rows * file.metadata.num_columns > most_cells:
+                raise ValueError(
+                    f"{path} has over {most_cells:,.0f} cells. Label a sample of its rows, and "
+                    "give the rest to `al-lightning predict`."
+                )
             for batch in file.iter_batches(_PIECE_ROWS):
                 columns = {}
                 for name, column in zip(batch.schema.names, batch.columns, strict=True):

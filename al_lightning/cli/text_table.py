@@ -2,13 +2,22 @@
 
 import hashlib
 import warnings
+from array import array
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from al_lightning.cli.listing import Listing
-from al_lightning.labels.files.tables import FileFaults, parse_table, read_text
-from al_lightning.tasks import Task
+import numpy as np
 
-MAX_BYTES = 500_000_000
+from al_lightning._strings import Strings
+from al_lightning.cli.listing import Listing
+from al_lightning.cli.rows import MAX_BYTES, column_name
+from al_lightning.labels.files.tables import FileFaults, TableReader, text_parts
+from al_lightning.labels.ids import NameIndex
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import Value
+
+_AT_ONCE, _SHORT_ID = 1024, 64
 
 
 def list_texts(
@@ -24,50 +33,74 @@ def list_texts(
 
     A test set needs a label for every text, and no ids.
     """
-    text, key, label = (
-        name.strip().casefold()
-        for name in (text_column, id_column or "id", label_column or "label")
-    )
-    table = parse_table(path, read_text(path, limit=MAX_BYTES), keys=[text], used=[key, label])
+    text, key, label = map(column_name, (text_column, id_column or "id", label_column or "label"))
+    reader = TableReader(path, text_parts(path, limit=MAX_BYTES), keys=[text], used=[key, label])
     needed = {"id": id_column and not is_test and key, "label": (label_column or is_test) and label}
-    faults = [
-        f"{path}: the column {name!r} is missing from the header row, which has {table.columns}. "
+    if missing := [
+        f"{path}: the column {name!r} is missing from the header row, which has {reader.columns}. "
         f"Add it, or set `data.{role}_column`."
         for role, name in needed.items()
-        if name and name not in table.columns
-    ]
-    if faults:
-        raise FileFaults(faults + table.faults)
-    examples: dict[str, str] = {}
-    labels: dict[str, int | None] = {}
-    first_rows: dict[str, int] = {}
-    read_class, empty = task.read, []
-    for number, row in table.rows.items():
-        content, cell = row[text].replace("\r\n", "\n").strip(), row.get(label, "").strip()
-        if not content:
+        if name and name not in reader.columns
+    ]:
+        raise FileFaults(missing)
+    ids, texts, numbers, empty = Strings(), Strings(), array("q"), array("q")
+    labels: dict[int, Value] = {}
+    problems: list[tuple[int, str]] = []
+    rows = _rows(reader, text, None if is_test else key, label, empty)
+    while some := list(islice(rows, _AT_ONCE)):
+        for at, (number, id_, _, cell) in enumerate(some, len(ids)):
+            try:
+                if cell:
+                    labels[at] = task.read(cell)
+                elif is_test:
+                    raise ValueError("a test text needs a label. Add one, or delete the row")
+            except ValueError as fault:
+                problems.append((number, str(fault)))
+            if not id_:
+                problems.append((number, "the id is empty. Give every text an id of its own"))
+        for whole, part in zip((numbers, ids, texts), zip(*some, strict=True), strict=False):
+            whole.extend(part)
+    is_first = np.ones(len(ids), dtype=bool)
+    for first, later in NameIndex(ids).repeats():
+        is_first[later] = False
+        if ids[first] and texts[first] != texts[later]:
+            problem = f"the id {ids[first]!r} is also that of row {numbers[first]}"
+            problems.append((numbers[later], f"{problem}. Give each text its own"))
+        elif later in labels and labels.setdefault(first, labels[later]) != labels[later]:
+            problem = f"{task.spell(labels[later])!r} disagrees with an earlier copy of this row"
+            problems.append((numbers[later], f"{problem}. Keep one"))
+    faults = [f"{path}, row {number}: {problem}." for number, problem in sorted(problems)]
+    if not ids and not reader.faults:
+        faults.append(f"{path}: the column {text!r} holds no text. Put one text in each row.")
+    if faults or reader.faults:
+        raise FileFaults(faults + reader.faults)
+    if empty:
+        left_out = empty[:100].tolist()
+        warnings.warn(f"{path}: rows without text are left out: {left_out!s:.200}.", stacklevel=2)
+    order = _sorted(ids)  # so that the picks don't depend on the order of the rows
+    return Listing(ids, texts, labels).only(array("q", order[is_first[order]].tobytes()))
+
+
+def _rows(
+    reader: TableReader, text: str, key: str | None, label: str, empty: array
+) -> Iterator[tuple[int, str, str, str]]:
+    """The number, id, text and label of each row that has a text. The others go into ``empty``."""
+    places = {name: at for at, name in enumerate(reader.columns)}
+    for number, cells in reader:
+        if not (content := cells[places[text]].replace("\r\n", "\n").strip()):
             empty.append(number)
             continue
-        id_ = str(number) if is_test else row[key].strip() if key in row else text_id(content)
-        first, problems = first_rows.setdefault(id_, number), []
-        if not id_:
-            problems.append("the id is empty. Give every text an id of its own")
-        elif examples.setdefault(id_, content) != content:
-            problems.append(f"the id {id_!r} is also that of row {first}. Give each text its own")
-        try:
-            if cell and labels.setdefault(id_, read_class(cell)) != read_class(cell):
-                problems.append(f"{cell!r} disagrees with an earlier copy of this row. Keep one")
-        except ValueError as fault:
-            problems.append(str(fault))
-        if is_test and not cell:
-            problems.append("a test text needs a label. Add one, or delete the row")
-        faults += [f"{path}, row {number}: {problem}." for problem in problems]
-    if not examples and not table.faults:
-        faults.append(f"{path}: the column {text!r} holds no text. Put one text in each row.")
-    if faults or table.faults:
-        raise FileFaults(faults + table.faults)
-    if empty:
-        warnings.warn(f"{path}: rows without text are left out: {empty!s:.200}.", stacklevel=2)
-    return Listing(dict(sorted(examples.items())), labels)
+        if key is None:
+            id_ = str(number)
+        else:
+            id_ = cells[places[key]].strip() if key in places else text_id(content)
+        yield number, id_, content, cells[places[label]].strip() if label in places else ""
+
+
+def _sorted(ids: Strings) -> np.ndarray:
+    longest = max(map(len, map(str.encode, ids)))
+    kind = f"S{longest}" if longest <= _SHORT_ID else object
+    return np.fromiter(map(str.encode, ids), kind, len(ids)).argsort().astype(np.int64)
 
 
 def text_id(text: str) -> str:

@@ -1,5 +1,6 @@
 """How a data module finds the labelling job, before, during and after a fit."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class JobLink:
     """
 
     def __init__(
-        self, task: Task, oracle: Oracle | None, store: Path | None, ids: list[str] | None
+        self, task: Task, oracle: Oracle | None, store: Path | None, ids: Sequence[str] | None
     ) -> None:
         self.task, self.oracle, self.mailbox = task, oracle, Mailbox()
         self._store, self._ids = store, ids

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from typing_extensions import override
 
 from al_lightning._checks import check_choice, check_count, check_lightning_import
+from al_lightning._strings import compact
 from al_lightning.data import wrapped
 from al_lightning.data.examples import Examples
 from al_lightning.data.job_link import JobLink
@@ -27,7 +28,6 @@ from al_lightning.oracles import Oracle
 from al_lightning.oracles.function import as_oracle
 from al_lightning.tasks import TASKS
 from al_lightning.tasks.base import Example
-from al_lightning.tasks.spelling import as_texts
 
 
 class ActiveDataModule(LightningDataModule):
@@ -94,7 +94,7 @@ class ActiveDataModule(LightningDataModule):
             "query_view": query_view,
             "labeled": labeled,
             "oracle": source,
-            "ids": None if ids is None else as_texts(ids),
+            "ids": None if ids is None else compact(ids),
             "target_key": target_key,
             "fingerprint": fingerprint,
         }

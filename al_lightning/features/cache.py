@@ -3,17 +3,19 @@
 import hashlib
 import sqlite3
 import warnings
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-BATCH_SIZE = 32
+from al_lightning.features.stored import Features, as_features, stacked
+
+BATCH_SIZE, _BLOCK = 32, 4096
 _VERSION = 2  # part of every key: raise it when the features of an example change
 
 Progress = Callable[[int, int], None]  # told how many examples are done, and of how many
@@ -35,32 +37,30 @@ class Encoder(Protocol):
 
 def cached_features(
     encoder: Encoder, examples: Sequence[str], cache: Path, progress: Progress | None = None
-) -> tuple[list[int], Tensor]:
+) -> tuple[Sequence[int], Features]:
     """The positions of the examples that can be read, and their features as ``[n, d]``."""
     cache.parent.mkdir(parents=True, exist_ok=True)
     identity = ascii((_VERSION, encoder.identity()))
     stamps = map(file_stamp, map(Path, examples)) if encoder.kind == "image" else examples
-    keys = [hashlib.sha256(f"{identity}{stamp!a}".encode()).digest() for stamp in stamps]
+    digests = (hashlib.sha256(f"{identity}{stamp!a}".encode()).digest() for stamp in stamps)
+    keys, positions = np.fromiter(digests, "V32", len(examples)), array("q")
     try:
         with closing(sqlite3.connect(cache, timeout=60)) as db:
             db.execute("PRAGMA synchronous = OFF")
             db.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB)")
-            known = {key for (key,) in db.execute("SELECT key FROM features")}
-            missing = {k: x for k, x in zip(keys, examples, strict=True) if k not in known}
-            if missing:
-                _compute(encoder, missing, db, progress)
-            positions, content = [], bytearray()
-            for position, key in enumerate(keys):
-                for (vector,) in db.execute("SELECT vector FROM features WHERE key = ?", [key]):
-                    positions.append(position)
-                    content += vector
+            query = "SELECT 1 FROM features WHERE key = ?"
+            is_new = (db.execute(query, [key.tobytes()]).fetchone() is None for key in keys)
+            missing = np.flatnonzero(np.fromiter(is_new, bool, len(keys)))
+            missing = missing[np.sort(np.unique(keys[missing], return_index=True)[1])]
+            if len(missing):
+                _compute(encoder, examples, keys, missing, db, progress)
+            features = stacked(_blocks(db, keys, positions), cache)
     except sqlite3.DatabaseError as error:
         raise OSError(
             f"The feature cache {cache} can't be used ({error}). It holds no labels, so delete it, "
             "or set `data.cache` to another path."
         ) from error
-    values = torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32, copy=False))
-    return positions, values.view(len(positions), -1 if positions else 0)
+    return positions, as_features(features)
 
 
 def readable(encoder: Encoder, examples: dict[Any, str]) -> dict[Any, Any]:
@@ -82,17 +82,37 @@ def file_stamp(path: Path) -> object:
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 
+def _blocks(db: sqlite3.Connection, keys: np.ndarray, found: array) -> Iterator[np.ndarray]:
+    """The vectors that the cache holds for ``keys``, whose positions are added to ``found``."""
+    query = "SELECT vector FROM features WHERE key = ?"
+    for start in range(0, len(keys), _BLOCK):
+        vectors = []
+        for position, key in enumerate(keys[start : start + _BLOCK].tolist(), start):
+            for (vector,) in db.execute(query, [key]):
+                found.append(position)
+                vectors.append(vector)
+        if vectors:
+            yield np.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), -1)
+
+
 def _compute(
-    encoder: Encoder, missing: dict[bytes, str], db: sqlite3.Connection, progress: Progress | None
+    encoder: Encoder,
+    examples: Sequence[str],
+    keys: np.ndarray,
+    missing: np.ndarray,
+    db: sqlite3.Connection,
+    progress: Progress | None,
 ) -> None:
-    keys = sorted(missing, key=lambda key: len(missing[key]))  # alike lengths need less padding
-    starts = range(0, len(keys), BATCH_SIZE)
+    lengths = np.fromiter((len(examples[at]) for at in missing), int, len(missing))
+    missing = missing[lengths.argsort(kind="stable")]  # alike lengths need less padding
+    starts = range(0, len(missing), BATCH_SIZE)
     # With disable=None there is a bar only on a terminal.
     for start in tqdm(starts, "Computing features", leave=False, unit="batch", disable=None):
-        batch = readable(encoder, {key: missing[key] for key in keys[start : start + BATCH_SIZE]})
+        some = missing[start : start + BATCH_SIZE].tolist()
+        batch = readable(encoder, {keys[at].tobytes(): examples[at] for at in some})
         vectors = encoder.embed(list(batch.values())).numpy().astype("<f4") if batch else ()
         with db:  # batch by batch, so that an interrupted pass goes on where it stopped
             rows = zip(batch, (vector.tobytes() for vector in vectors), strict=True)
             db.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
         if progress is not None:
-            progress(min(start + BATCH_SIZE, len(keys)), len(keys))
+            progress(start + len(some), len(missing))

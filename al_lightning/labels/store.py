@@ -4,13 +4,13 @@ import json
 import os
 import sqlite3
 import uuid
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from al_lightning._strings import Strings
 from al_lightning.labels import migrations
 from al_lightning.labels.ids import Fingerprint, Ids
 from al_lightning.labels.records import ROW_TYPES, Shown
@@ -142,18 +142,17 @@ class LabelStore:
     def ids(self) -> Ids:
         """The ids of the data set as the latest run saw it, in no particular order."""
         with self.transaction(write=False):
-            names = [name for (name,) in self._db.execute("SELECT id FROM examples")]
+            names = Strings(name for (name,) in self._db.execute("SELECT id FROM examples"))
             return Ids(len(names), names) if names else Ids(self.facts().get("size", 0))
 
     def note_ids(self, ids: Ids) -> None:
         """Record the data set, so that labels can be checked and imported without it."""
-        names = sorted(ids.names or ())
-        digest = zlib.crc32(json.dumps(names).encode())
         with self.transaction():
-            if self.facts().get("ids_digest") != digest:
+            if self.facts().get("ids_digest") != ids.digest():
                 self._db.execute("DELETE FROM examples")
-                self._db.executemany("INSERT INTO examples VALUES (?)", zip(names))
-            self.note(size=ids.size, ids_digest=digest)
+                names = zip(() if ids.are_indices else ids)
+                self._db.executemany("INSERT INTO examples VALUES (?)", names)
+            self.note(size=ids.size, ids_digest=ids.digest())
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         return self._read_map("SELECT * FROM fingerprints")

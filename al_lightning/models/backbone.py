@@ -72,7 +72,7 @@ class Backbone:
     ) -> "Backbone":
         """With one scale of brightness for all of ``files``."""
         files = [file for file in files if Path(file).suffix.lower() in _DEEP_SUFFIXES]
-        _, ranges = cached_features(_ValueRanges(), files, cache)
+        ranges = cached_features(_ValueRanges(), files, cache)[1][:]
         levels = {}
         for kind in "IF" if files else "":
             if len(rows := ranges[ranges[:, 0] == ord(kind)]):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 
 MOST_CATEGORIES = 100  # of a column; rarer ones share the code of all zeros
 _FEW_VALUES = 20
+_PART_ROWS, _MOST_FITTED = 10_000, 200_000
 _GAPS = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
 _DECORATION = re.compile(r"[\s$€£¥'’]")  # spaces and apostrophes group digits in some countries
 _SPREADSHEET_ERRORS = {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
@@ -51,6 +52,14 @@ class Cells(NamedTuple):
     source: str
     rows: Sequence[int]
     decimal: str = "."
+
+    def part(self, rows: slice) -> "Cells":
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return self._replace(columns=columns, rows=self.rows[rows])
+
+    def parts(self) -> Iterator["Cells"]:
+        starts = range(0, len(self.rows), _PART_ROWS)
+        return (self.part(slice(start, start + _PART_ROWS)) for start in starts)
 
 
 def number(cell: str, decimal: str = ".") -> float | None:
@@ -109,10 +118,27 @@ def category(cell: str, decimal: str) -> str:
     return "" if math.isnan(value) else f"{value:.15g}"
 
 
+def categories(column: Sequence[str], decimal: str) -> list[str]:
+    """The ``category`` of each cell, only faster."""
+    if (plain := _plain_numbers(column, decimal)) is None:
+        found = {cell: category(cell, decimal) for cell in set(column)}
+        return list(map(found.__getitem__, column))
+    values = list(map("{:.15g}".format, plain.tolist()))
+    for at in np.flatnonzero(~np.isfinite(plain)):
+        values[at] = category(column[at], decimal)
+    return values
+
+
 def fit_encoding(cells: Cells, categorical: Collection[str] = ()) -> Encoding:
     """Find each column's type, and its scale or its categories."""
     encoding: Encoding = []
-    for name, column in cells.columns.items():
+    chosen: Any = range(len(cells.rows))
+    if len(chosen) > _MOST_FITTED:
+        chosen = np.sort(np.random.default_rng(0).choice(len(chosen), _MOST_FITTED, replace=False))
+    table, rows = cells, [cells.rows[at] for at in chosen]
+    for name, whole in table.columns.items():
+        column = whole[:] if isinstance(chosen, range) else [whole[at] for at in chosen.tolist()]
+        cells = table._replace(columns={name: column}, rows=rows)
         date = next(filter(_UNCLEAR_DATE.match, column[:100]), None)
         if name not in categorical and date:
             warnings.warn(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from al_lightning.features.stored import Features, sample
 from al_lightning.models.networks import network
 
 _SHARPNESS = 2.5  # logits per standard deviation of the cosines
@@ -31,7 +32,7 @@ def class_texts(
     return texts if 3 * codes <= len(names) else None
 
 
-def zero_shot_network(features: Tensor, names: Tensor) -> nn.Module:
+def zero_shot_network(pool: Features, names: Tensor) -> nn.Module:
     """The network "linear", set to score an example by its cosine with each name.
 
     Some names are close to every example, so each class's mean over the pool is taken off. The
@@ -39,9 +40,10 @@ def zero_shot_network(features: Tensor, names: Tensor) -> nn.Module:
     scaled by their spread.
 
     Args:
-        features: The pool, as ``[N, d]`` of unit length.
+        pool: Its features, as ``[N, d]`` of unit length.
         names: The classes' names or descriptions, as ``[K, d]`` of unit length.
     """
+    features = sample(pool)
     names = names - names.mean(dim=0)  # what all classes share changes no probability
     centre = features.mean(dim=0)
     squares = sum(((rows - centre) @ names.T).square().sum() for rows in features.split(4096))
@@ -53,6 +55,9 @@ def zero_shot_network(features: Tensor, names: Tensor) -> nn.Module:
     return layers
 
 
-def name_prior(features: Tensor, names: Tensor) -> Tensor:
+def name_prior(features: Features, names: Tensor) -> Tensor:
     """The ``[N, K]`` probabilities that ``zero_shot_network`` gives the pool."""
-    return torch.cat(list(map(zero_shot_network(features, names), features.split(4096)))).softmax(1)
+    model, prior = zero_shot_network(features, names), torch.empty(len(features), len(names))
+    for rows, inputs in zip(prior.split(4096), features.split(4096), strict=True):
+        rows.copy_(model(inputs).softmax(dim=1))
+    return prior

@@ -11,6 +11,7 @@ from typing import Any
 from typing_extensions import override
 
 from al_lightning._files import write_whole
+from al_lightning._strings import compact
 from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.class_history import note_query
@@ -51,8 +52,8 @@ class FileOracle(Oracle):
         files: Sequence[str | os.PathLike[str]] | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self.texts = None if texts is None else list(texts)
-        self.files = None if files is None else [os.fspath(file) for file in files]
+        self.texts = None if texts is None else compact(texts)
+        self.files = None if files is None else compact(files, os.fspath)
 
     @property
     def store(self) -> Path:  # type: ignore[override]

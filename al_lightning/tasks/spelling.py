@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -69,7 +69,8 @@ class Names:
     """A set of ids or class names, to look cells up in."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._names = dict.fromkeys(names)
+        is_indexed = hasattr(names, "__contains__") and not isinstance(names, Sequence)
+        self._names: Any = names if is_indexed else dict.fromkeys(names)  # ids may be millions
 
     def matches(self, cell: str) -> list[str]:
         """The name that ``cell`` spells exactly, or else all that it spells loosely."""

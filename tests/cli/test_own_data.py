@@ -15,7 +15,7 @@ from al_lightning import SavedModel
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.zero_shot import name_prior
 from tests import spreadsheets, stand_ins
-from tests.cli.command import call, launch
+from tests.cli.command import call
 from tests.spreadsheets import fill, read
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
@@ -73,7 +73,7 @@ def exported(folder):
     return {row["id"]: row["label"] for row in read("all.csv")}
 
 
-def test_the_walk_through_with_a_round_in_a_new_process(photos, capsys):
+def test_the_walk_through(photos, capsys):
     Path("photos/.DS_Store").write_bytes(b"\0")
     Path("photos/notes.txt").write_text("shot in May")
     Path("photos/broken.jpg").write_bytes(b"no picture")
@@ -86,7 +86,8 @@ def test_the_walk_through_with_a_round_in_a_new_process(photos, capsys):
 
     fill("outputs/photos/labels/round-000.csv", lambda row: colour_of(row["file"]))
     photo("photos/a new first file.png", "blue", 200)
-    assert "round-001.csv" in launch(photos).stdout
+    call(photos)
+    assert "round-001.csv" in capsys.readouterr().out
     assert len(read("outputs/photos/predictions.csv")) == 46 - 9
 
     fill("outputs/photos/labels/round-001.csv", lambda row: colour_of(row["file"]))

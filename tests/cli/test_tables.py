@@ -1,5 +1,7 @@
 """`data=table` and `data=embeddings`, which need no backbone, and `predict` for them."""
 
+import json
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,9 @@ import pytest
 
 from al_lightning import SavedModel
 from al_lightning.cli import rows
+from al_lightning.cli.table import content_ids
+from al_lightning.features import stored
+from al_lightning.labels.files import tables
 from tests import spreadsheets
 from tests.cli.command import call
 from tests.spreadsheets import fill, read
@@ -96,13 +101,15 @@ def test_every_spreadsheet_form_gives_the_clean_file_s_cells(form):
 
 
 def test_a_large_file_is_read_in_pieces_that_end_between_rows(monkeypatch):
-    monkeypatch.setattr(rows, "_PIECE_BYTES", 100)
-    notes = [f'line one\nsaid "{n}", and\nline three' if n % 3 else "plain" for n in range(60)]
+    monkeypatch.setattr(rows, "_PIECE_LETTERS", 100)
+    monkeypatch.setattr(tables, "_PART_BYTES", 101)
+    monkeypatch.setattr(tables, "_LOOK_AHEAD", 60)
+    notes = [f'line one\nsaid "{n}", and\nline three' if n % 3 else "né" for n in range(60)]
     content = spreadsheets.text([["Title"], [], ["n", "note"], *enumerate(notes)])
-    Path("t.csv").write_text(content)
+    Path("t.csv").write_bytes(content.encode())
     assert max(len(piece.rows) for piece in rows.pieces(Path("t.csv"), needed=["note"])) < 8
     cells = rows.whole(Path("t.csv"), used=[])
-    assert (cells.columns["note"], cells.rows) == (notes, list(range(4, 64)))
+    assert (list(cells.columns["note"]), list(cells.rows)) == (notes, list(range(4, 64)))
     Path("t.csv").write_text(content + "1,2,3\n")
     with pytest.raises(ValueError, match="row 64: more cells"):
         rows.whole(Path("t.csv"), used=[])
@@ -169,6 +176,25 @@ def test_bare_embeddings_are_known_by_their_rows():
     np.save("x.npy", embeddings(40)[::-1])
     with pytest.raises(SystemExit, match="given for other data"):
         call(f"{EMBEDDINGS} data.path=x.npy")
+
+
+@pytest.mark.parametrize("kind", ["table", "embeddings"])
+def test_features_on_disk_give_what_those_in_memory_do(kind, started, monkeypatch):
+    np.save("x.npy", np.asfortranarray(embeddings(40)))
+    line = started if kind == "table" else f"{EMBEDDINGS} data.path=x.npy data.table=t.csv"
+    call(f"{line} budget=30")
+    monkeypatch.setattr(stored, "MOST_BYTES", 50)
+    monkeypatch.setattr("al_lightning.cli.recording.LARGE_POOL", 10)
+    call(f"{line} budget=30 output_dir=disk")
+    for name in ("predictions.csv", "labels/round-000.csv"):
+        assert read(f"disk/{name}") == read(f"out/{name}")
+
+
+def test_the_ids_of_rows_are_the_documented_hashes():
+    Path("t.csv").write_text("b,A\n1.50,Köln\n1e400,\n1.5, köln\n")
+    rows_ = [{"a": "köln", "b": "1.5"}, {"a": "", "b": "inf"}]
+    first, second = ("r" + sha256(json.dumps(row).encode()).hexdigest()[:16] for row in rows_)
+    assert list(content_ids(rows.whole(Path("t.csv"), used=[]))) == [first, second, f"{first}-2"]
 
 
 def test_embeddings_with_a_table_of_ids_texts_and_labels(started):

@@ -18,7 +18,9 @@ ROWS = [
 def listing(content, **options):
     Path("texts.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     columns = {"text_column": "text", "id_column": None, "label_column": None}
-    return list_texts(Path("texts.csv"), Classification.of(["cat", "dog"]), **columns | options)
+    task = Classification.of(["cat", "dog"])
+    ids, texts, labels = list_texts(Path("texts.csv"), task, **columns | options)
+    return dict(zip(ids, texts, strict=True)), {ids[at]: label for at, label in labels.items()}
 
 
 @pytest.mark.parametrize("form", spreadsheets.FORMS)

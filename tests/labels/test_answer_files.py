@@ -144,12 +144,13 @@ def test_text_that_is_not_read_need_not_be_utf_8():
 
 
 def test_a_file_that_excel_has_locked(monkeypatch):
-    def locked(path):
+    def locked(*_):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(Path, "read_bytes", locked)
+    Path("answers.csv").write_text("id,label\nx,dog\n")
+    monkeypatch.setattr(Path, "open", locked)
     with pytest.raises(FileFaults, match=r"answers\.csv can't be read.*open in Excel"):
-        answers("id,label\nx,dog\n")
+        answers(None)
 
 
 def cells(text):

@@ -49,26 +49,42 @@ def test_reading_changes_nothing_and_writing_migrates_after_a_backup(store):
         assert job.values() == {id_: label for id_, label, *_ in rows}
 
 
-def migrate_until(statements):
+def migrate(before_statement, patch=setattr):
     def connect(*arguments, **options):
         database = real(*arguments, **options)
         database.execute("PRAGMA cache_size = 1")  # pages reach the file in mid-transaction
-        database.set_trace_callback(
-            lambda _: next(counter) == statements and os.kill(os.getpid(), signal.SIGKILL)
-        )
+        database.set_trace_callback(lambda _: before_statement(next(counter)))
         return database
 
-    counter, real, sqlite3.connect = count(), sqlite3.connect, connect
+    counter, real = count(), sqlite3.connect
+    patch(sqlite3, "connect", connect)
     with LabelStore("labels.db", "write"):
-        os._exit(0)
+        pass
 
 
-def test_a_kill_at_any_statement_loses_nothing():
+def test_the_files_are_whole_at_every_statement(monkeypatch):
+    def copy(number):  # what a kill would leave
+        Path(f"at/{number}").mkdir(parents=True)
+        for path in Path().glob("labels.db*"):
+            shutil.copy(path, f"at/{number}")
+
+    shutil.copy(fullest(), "labels.db")
+    expected, folders = content("read"), Path("at").absolute()
+    with monkeypatch.context() as context:
+        migrate(copy, context.setattr)
+    assert len(list(folders.glob("*/labels.db-journal"))) > 30
+    for folder in folders.iterdir():
+        monkeypatch.chdir(folder)
+        assert content("read") == expected
+
+
+def test_a_migration_that_is_killed_again_and_again_loses_nothing():
     shutil.copy(fullest(), "labels.db")
     expected, versions = content("read"), set()
-    for statements in count():  # each try starts from what the last one left
+    for last in count(5, 25):  # each try starts from what the last one left
         process = multiprocessing.get_context("fork").Process(
-            target=migrate_until, args=[statements]
+            target=migrate,
+            args=[lambda at, last=last: at == last and os.kill(os.getpid(), signal.SIGKILL)],
         )
         process.start()
         process.join(60)
@@ -77,7 +93,7 @@ def test_a_kill_at_any_statement_loses_nothing():
         if process.exitcode == 0:
             break
         assert process.exitcode == -signal.SIGKILL
-    assert statements > 30
+    assert last > 30
     assert versions == {1, 2}
 
 

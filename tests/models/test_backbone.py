@@ -201,7 +201,7 @@ def test_the_cache_serves_only_what_this_backbone_would_compute(capsys):
         kept, features = cached_features(
             backbone, TEXTS, CACHE, lambda *count: counts.append(count)
         )
-        assert kept == [0, 1, 2]
+        assert list(kept) == [0, 1, 2]
         assert_close(features, backbone.features_of(TEXTS))
         return counts
 

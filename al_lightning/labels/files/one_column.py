@@ -22,7 +22,7 @@ def answered_beside(path: Path, text: str, is_label: Callable[[str], bool]) -> T
     columns = header[1].split(",")
     table = Table(columns, {}, [])
     try:
-        rows = list(Splitter(text, header[2], 2).rows(header.end()))
+        rows = [cells for cells, _ in Splitter(text, header[2], 2).rows(header.end())]
     except BrokenQuote:
         return Table(columns, {}, [f"{path}: {_CAUSE}."])
     for number, (line, *beside) in enumerate(rows, start=2):

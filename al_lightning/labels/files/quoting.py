@@ -41,13 +41,14 @@ class Splitter:
         self._count = 0
         self.doubts: dict[str, list[int]] = defaultdict(list)
 
-    def rows(self, start: int = 0) -> Iterator[list[str]]:
+    def rows(self, start: int = 0) -> Iterator[tuple[list[str], int]]:
+        """Each row's cells, and where it ends."""
         while start < len(self._text):
             self._count += 1
             line = self._match(LINE, start)
             cells = self._regular(line[1])
             cells, start = self._row(start) if cells is None else (cells, line.end())
-            yield cells
+            yield cells, start
 
     def _regular(self, line: str) -> list[str] | None:
         """The cells of a line that leaves no doubt. Most are such, and ``csv`` is faster."""

@@ -1,12 +1,15 @@
 """CSV files that pass through spreadsheets."""
 
+import codecs
 import csv
 import io
+import math
 import re
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +21,8 @@ _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SEPARATORS = ",;\t|"
 _SPLITTING = re.compile(r"[;\t\r\n]")
 _HEADER_WITHIN = 50  # lines
+_PART_BYTES = 8_000_000
+_LOOK_AHEAD, _LONGEST_ROW = 1_000_000, 50_000_000  # characters
 
 
 class FileFaults(ValueError):
@@ -77,67 +82,123 @@ def table_bytes(
 
 def read_text(path: Path, *, limit: int, errors: str = "strict") -> str:
     """Read a UTF-8 file of at most ``limit`` bytes."""
+    return "".join(text_parts(path, limit=limit, errors=errors))
+
+
+def text_parts(path: Path, *, limit: float = math.inf, errors: str = "strict") -> Iterator[str]:
+    """The same, a few megabytes at a time."""
     if (size := path.stat().st_size) > limit:
         problem = f"{size / 1e6:.0f} MB is over the limit of {limit / 1e6:.0f} MB. Split the file"
         raise FileFaults([f"{path}: {problem}."])
+    decoder, lines, is_first = codecs.getincrementaldecoder("utf-8-sig")(errors), 1, True
+    for content in chain(_blocks(path), [b""]):
+        is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+        if is_first and (is_workbook or content.startswith(_WORKBOOK_MAGIC)):
+            raise FileFaults([f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8."])
+        try:
+            text = decoder.decode(content, final=not content)
+        except UnicodeDecodeError as error:
+            line = lines + error.object.count(b"\n", 0, error.start)
+            raise FileFaults([f"{path}, line {line}: not UTF-8. Save it as CSV UTF-8."]) from error
+        if "\0" in text:
+            problem = "not UTF-8 text, or half saved. Save it again as CSV UTF-8"
+            raise FileFaults([f"{path}: {problem}."])
+        if is_first and not text.strip():
+            raise ForeignFile([f"{path}: the file is empty, perhaps half saved. Save it again."])
+        lines, is_first = lines + content.count(b"\n"), False
+        if text:
+            yield text
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            while content := file.read(_PART_BYTES):
+                yield content
     except PermissionError as error:
         cure = "If it is open in Excel or another program, close it there. Otherwise check its"
         raise FileFaults([f"{path} can't be read. {cure} permissions."]) from error
-    if path.suffix.lower() in WORKBOOK_SUFFIXES or content.startswith(_WORKBOOK_MAGIC):
-        raise FileFaults([f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8."])
-    try:
-        text = content.decode("utf-8-sig", errors)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise FileFaults([f"{path}, line {line}: not UTF-8. Save it as CSV UTF-8."]) from error
-    if "\0" in text:
-        raise FileFaults([f"{path}: not UTF-8 text, or half saved. Save it again as CSV UTF-8."])
-    if not text.strip():
-        raise ForeignFile([f"{path}: the file is empty, perhaps half saved. Save it again."])
-    return text
 
 
 def parse_table(path: Path, text: str, *, keys: Collection[str], used: Collection[str]) -> Table:
-    """Parse CSV whose header, below any title, names one of ``keys``.
+    """All rows of a ``TableReader`` at once."""
+    reader = TableReader(path, [text], keys=keys, used=used)
+    rows = {number: dict(zip(reader.columns, cells, strict=True)) for number, cells in reader}
+    return Table(reader.columns, rows, reader.faults)
 
-    The other columns that the caller reads are ``used``: none of them may appear twice.
+
+class TableReader:
+    """Parses CSV whose header, below any title, names one of ``keys``.
+
+    It yields each row's number in a spreadsheet and its cells, and gathers ``faults`` as it goes.
+
+    Args:
+        parts: The text, cut anywhere.
+        used: The other columns that the caller reads. None of them may appear twice.
     """
-    lines = [line[0] for line in islice(LINE.finditer(text), _HEADER_WITHIN)]
-    start, separator, columns = _find_header(path, lines, keys, used)
-    if repeated := [name for name in (*keys, *used) if columns.count(name) > 1]:
-        problem = f"two columns are named {repeated[0]!r}. Rename one"
-        raise FileFaults([f"{path}, row {start + 1}: {problem}."])
-    table = Table(columns, {}, [])
-    number, cells = start + 1, columns
-    splitter = Splitter(text, separator, len(columns), is_tsv=path.suffix.lower() == ".tsv")
-    try:
-        for cells in splitter.rows(sum(map(len, lines[: start + 1]))):
-            number += 1
-            if any(map(str.strip, cells[len(columns) :])):
-                table.faults.append(
-                    f"{path}, row {number}: more cells than the header's {len(columns)}. "
-                    f"Put quotes around text that holds {separator!r}."
+
+    def __init__(
+        self, path: Path, parts: Iterable[str], *, keys: Collection[str], used: Collection[str]
+    ) -> None:
+        self._path, self._parts = path, iter(parts)
+        self._text = next(self._parts)
+        lines = [line[0] for line in islice(LINE.finditer(self._text), _HEADER_WITHIN)]
+        start, self._separator, self.columns = _find_header(path, lines, keys, used)
+        if repeated := [name for name in (*keys, *used) if self.columns.count(name) > 1]:
+            problem = f"two columns are named {repeated[0]!r}. Rename one"
+            raise FileFaults([f"{path}, row {start + 1}: {problem}."])
+        self._number, self._start = start + 1, sum(map(len, lines[: start + 1]))
+        self.faults: list[str] = []
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        columns, width = self.columns, len(self.columns)
+        for cells, is_unended in self._rows():
+            if len(cells) > width and any(map(str.strip, cells[width:])):
+                self._fault(
+                    f"more cells than the header's {width}. Put quotes around text that holds "
+                    f"{self._separator!r}"
                 )
-            elif any(map(str.strip, cells)) and not _repeats(cells, columns):
-                table.rows[number] = dict(zip(columns, cells + [""] * len(columns), strict=False))
-    except BrokenQuote:
-        table.faults.append(
-            f"{path}, row {number + 1}: a quote is never closed, so the file may be half saved. "
-            "Save it again, or close the quote."
-        )
-    else:
-        if number in table.rows and len(cells) < len(columns) and text[-1] not in "\r\n":
-            del table.rows[number]
-            table.faults.append(
-                f"{path}, row {number}: the file ends in the middle of this row, so it may be half "
-                "saved. Save it again, or end the row with a line break."
-            )
-    for doubt, rows in splitter.doubts.items():
-        numbers = [start + 1 + row for row in rows]
-        warnings.warn(f"{path}, rows {numbers!s:.100}: {doubt}.", stacklevel=2)
-    return table
+            elif not any(map(str.strip, cells)) or _repeats(cells, columns):
+                pass
+            elif len(cells) < width and is_unended:
+                self._fault(
+                    "the file ends in the middle of this row, so it may be half saved. Save it "
+                    "again, or end the row with a line break"
+                )
+            else:
+                yield self._number, cells if len(cells) == width else (cells + [""] * width)[:width]
+
+    def _rows(self) -> Iterator[tuple[list[str], bool]]:
+        """Each row, and whether the file ends in it without a line break."""
+        text, start, doubts = self._text, self._start, defaultdict(list)
+        is_tsv = self._path.suffix.lower() == ".tsv"
+        for following in chain(self._parts, [""]):
+            splitter = Splitter(text, self._separator, len(self.columns), is_tsv=is_tsv)
+            # What a quote means depends on the lines after it, so the last rows wait for those.
+            sure, before = len(text) - _LOOK_AHEAD * bool(following), self._number
+            try:
+                for cells, end in splitter.rows(start):
+                    if end > sure:
+                        break
+                    start, self._number = end, self._number + 1
+                    yield cells, end == len(text) and text[-1] not in "\r\n"
+            except BrokenQuote:
+                if not following or len(text) - start > _LONGEST_ROW:
+                    self._number += 1
+                    self._fault(
+                        "a quote is never closed, so the file may be half saved. Save it again, "
+                        "or close the quote"
+                    )
+                    break
+            for doubt, rows in splitter.doubts.items():
+                doubts[doubt] += [before + row for row in rows if before + row <= self._number]
+            text, start = text[start:] + following, 0
+        for doubt, rows in doubts.items():
+            if rows:
+                warnings.warn(f"{self._path}, rows {rows!s:.100}: {doubt}.", stacklevel=2)
+
+    def _fault(self, problem: str) -> None:
+        self.faults.append(f"{self._path}, row {self._number}: {problem}.")
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -145,7 +206,8 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _repeats(cells: list[str], columns: list[str]) -> bool:
-    return len(columns) > 1 and _names(cells) == columns
+    is_like = len(cells) == len(columns) > 1 and columns[0] in cells[0].casefold()
+    return is_like and _names(cells) == columns
 
 
 def _find_header(
