@@ -10,6 +10,7 @@ from scipy.special import betaincinv, expit, ndtri
 from al_lightning.quality.arrays import Floats, as_array, blocks
 
 _Z = 1.959964
+_MOST_UNSEEN = 0.15  # errors that selection may take out of the rest without the margins showing it
 _STREAM = 0xA0D1  # keeps the draw apart from others that the run's seed decides
 _PRIOR_MEAN = np.array([0.0, 1.0])  # intercept and slope: a surer model is likelier to be right
 _PRIOR_PRECISION = np.array([1e-4, 1.0])
@@ -84,7 +85,9 @@ def estimate_accuracy(
     low, high = _interval(share, 1 / (1 / worth + 1 / max(1, len(rest) or unknown)))
     # Selection takes errors out of the rest, and not out of the audit. The margins show most of
     # that. This allows for what they miss, which grows with the share that was selected.
-    high += (1 - high) * len(trained) / size
+    high += min(1 - high, _MOST_UNSEEN) * len(trained) / size
+    if (1 - high) * unknown < 1:  # less than one error is none
+        high = 1.0
     value, low, high = (float((known + unknown * part) / size) for part in (share, low, high))
     return Estimate(value, low, high, int(right.sum()), len(right))
 

@@ -9,9 +9,9 @@ import numpy as np
 from al_lightning.quality.audit import Estimate
 
 # The next doubling changes the log of the error by between a·s + b of the first pair and of the
-# second, where s is its change over the last one. benchmarks/forecast.py tests the range, within
+# second, where s is its change over the last one. benchmarks/audit.py tests the range, within
 # the limits below.
-_BEST_CASE, _WORST_CASE = (0.5, -0.3), (0.15, 0.02)
+_BEST_CASE, _WORST_CASE = (1.0, -0.25), (0.3, 0.08)
 _FEWEST_ROUNDS = 4
 _LABELS_PER_CLASS = (5, 200)
 _ACCURACY = (0.4, 0.97)
@@ -40,7 +40,7 @@ def forecast(
     >>> curve = [(50, 0.70), (100, 0.77), (150, 0.80), (200, 0.82)]
     >>> labels, low, high = forecast(curve, num_classes=10)
     >>> labels, round(low, 2), round(high, 2)
-    (400, 0.82, 0.88)
+    (400, 0.82, 0.89)
     """
     curve = {labels: value for labels, value in history if labels > 0 and math.isfinite(value)}
     if len(curve) < _FEWEST_ROUNDS:

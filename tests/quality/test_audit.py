@@ -93,6 +93,12 @@ def test_it_covers_after_selection_and_is_narrower_than_wilsons(sharpness):
     assert np.mean(widths) < 0
 
 
+def test_the_audit_may_hold_the_only_error_of_the_pool():
+    logits, _ = pool(2000, 4, seed=0)
+    found = estimate_accuracy(logits, audit=dict.fromkeys(range(300), 0) | {0: 1}, trained={})
+    assert found.high == 1999 / 2000
+
+
 def test_a_pool_that_is_all_labelled_is_counted_exactly():
     found = estimate_accuracy(np.eye(4), audit={0: 0, 1: 0}, trained={2: 2, 3: 3})
     assert found == (0.75, 0.75, 0.75, 1, 2)
