@@ -61,7 +61,17 @@ def _default_monitor(*, _root_: DictConfig) -> str:
     return "test_acc" if OmegaConf.select(_root_, "data.test") else "estimated_acc"
 
 
+class _ClassesChanged(Exception):
+    """Ends a fit before it can tell the user to run again, since the command does that itself."""
+
+
 class _People(BrowserOracle):
+    @override
+    def collect(self, questions: Any) -> dict[int, Any]:
+        if self._running.job.task.classes.identities != self._running.classes:
+            raise _ClassesChanged
+        return super().collect(questions)
+
     @override
     def ending(self, job: LabelingJob, classes: list[int]) -> str | None:
         """Whether another fit follows is for the command to say."""
@@ -126,6 +136,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
         title=Path(settings["data"]["path"]).expanduser().resolve().name,
         layout="table" if settings["data"]["name"] == "table" else None,
         activity="Loading the model",
+        facts={"task": job.task.name, "settings": {"budget": settings["budget"]}},
     )
     from al_lightning.cli.job import fit, job_messages, prepare  # the page is up by now
 
@@ -144,6 +155,8 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
             classes, seen = job.task.classes, len(job.records.answers)
             try:
                 fit(settings, inputs, oracle=oracle, classes=classes)
+            except _ClassesChanged:
+                print("The classes have changed, so the next round trains a new model.")
             except LabelStoreError:  # the classes may have changed before the fit could begin
                 job.refresh()
                 if job.task.classes.names == classes.names:
@@ -157,6 +170,8 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
                 print(f"Results are in {settings['output_dir']}. To close the page, press Ctrl-C.")
             _wait_for_changes(job, seen, classes.names)
             page.tell(activity="Training")
+            # Correcting a skip may have made more labels than the budget has.
+            settings = settings | {"budget": max(settings["budget"], len(job.labels()))}
 
 
 def _ask_until_there_are_classes(

@@ -16,7 +16,7 @@ from al_lightning.labels.store import LabelStore
 from al_lightning.tasks import TASKS, Classification
 from al_lightning.tasks.classes import Classes
 from al_lightning.web import views
-from al_lightning.web.forms import FORMS
+from al_lightning.web.forms import form_of
 from al_lightning.web.leases import Leases, Visit, in_order
 from al_lightning.web.views import Json
 
@@ -63,9 +63,11 @@ class Labeling:
                 **self._summarized(),
             }
 
-    def change_classes(self, action: str, names: Sequence[str]) -> Json:
+    def change_classes(self, action: str, names: list[str]) -> Json:
         with self._current() as job:
-            job.change_classes(action, *names)
+            with job.changing():
+                for each in form_of(job.task).changes(action, names):
+                    job.change_classes(action, *each)
             return self._summarized()
 
     def progress(self) -> Json:
@@ -99,9 +101,9 @@ class Labeling:
             job, before = self._job, self._facts
             with self._store.transaction(write=False):
                 job.refresh()
-                facts = self._store.facts()
+                facts = {"task": job.task.name} | self.status.get("facts", {}) | self._store.facts()
                 if any(facts.get(key) != before.get(key) for key in ("task", "size", "ids_digest")):
-                    kind = TASKS[facts.get("task", job.task.name)]
+                    kind = TASKS[facts["task"]]
                     job.task, job.ids = kind(Classes(job.records.class_changes)), self._store.ids()
             self._facts = facts
             yield job
@@ -122,16 +124,17 @@ class Labeling:
 
     def _store_replies(self, replies: Sequence[Reply]) -> list[str]:
         """Returns why any were refused. They don't hold up the others."""
-        job, valid, refused = self._job, [], []
+        job, form, valid, refused = self._job, form_of(self._job.task), [], []
         for reply in replies:
             try:
                 if reply.id not in job.records.asked and reply.id not in job.records.standing:
-                    raise ValueError("This job has not asked about it.")
+                    raise ValueError("this job has not asked about it")
                 if reply.value is not None:
-                    FORMS[job.task.name].checked(job.task, reply.value)
+                    value = form.from_page(reply.value, job.shown(reply.id).text)
+                    reply = reply._replace(value=job.fitted(reply.id, value))
                 valid.append(reply)
             except ValueError as fault:
-                refused.append(f"The answer for {reply.id!r:.80} was not stored. {fault}")
+                refused.append(f"The answer for {reply.id!r:.80} was not stored: {fault}.")
         # An answer after an undo must find its question open again, so each kind is stored apart.
         for _, same_kind in itertools.groupby(valid, lambda reply: reply.kind):
             job.answer(list(same_kind), live=True)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import AUDIT, TRAIN, QuestionRecord
-from al_lightning.web.forms import current
 from al_lightning.web.page_file import PageFile
 
 LEASE_SECONDS = 30.0  # of a page's silence, after which its questions go to others
@@ -106,5 +105,5 @@ def _grid(job: LabelingJob, free: list[QuestionRecord]) -> list[QuestionRecord]:
         return alone
     groups = defaultdict(list)
     for question in filter(shows_guess, free):
-        groups[repr(current(job.task, question.guess))].append(question)
+        groups[job.task.target(question.guess)].append(question)
     return max(groups.values(), key=len, default=[])[:GRID]

@@ -18,6 +18,7 @@ from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import RELABEL
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Backlog, Oracle, Question
+from al_lightning.web.forms import form_of
 from al_lightning.web.pace import Pace
 from al_lightning.web.process import PageServer, check_installed
 
@@ -88,6 +89,11 @@ class BrowserOracle(Oracle):
     @override
     def open(self, job: LabelingJob) -> None:
         assert job.store is not None
+        form_of(job.task)  # refuses a task that has none
+        if job.task.is_dense and job.shown(job.ids[job.pool[0]]).text is None:
+            raise ValueError(
+                "People can't tag an example without its text. Pass `texts` to `BrowserOracle`."
+            )
         with ExitStack() as cleanup:
             if self.page is None:
                 self.page = self._serve(job.store.path)

@@ -4,6 +4,7 @@ It reads its settings, and then each new status, from its input, and ends when t
 its link or an error, and then how many open questions its pages need.
 """
 
+import importlib
 import json
 import logging
 import os
@@ -25,6 +26,7 @@ from al_lightning.web.leases import Leases
 from al_lightning.web.page_file import PageFile
 
 _FAREWELL_SECONDS = 1.5  # a page asks for news every second
+_SETTLED_SECONDS = 3.0
 
 
 def main() -> None:
@@ -36,6 +38,8 @@ def main() -> None:
         except (OSError, LabelStoreError) as error:
             _write(error=str(error))
             return
+        # It brings SciPy, which would delay the link if loaded first, and all pages if on demand.
+        threading.Timer(_SETTLED_SECONDS, importlib.import_module, ["al_lightning.quality"]).start()
         for line in sys.stdin:
             if (status := json.loads(line)) is None:
                 if time.monotonic() - labeling.last_visit < 2 * _FAREWELL_SECONDS:

@@ -1,6 +1,7 @@
 """What the page shows of a job, as JSON."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import AUDIT, CORRECTION, QuestionRecord
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks.base import Value
-from al_lightning.web.forms import FORMS, class_counts, current
+from al_lightning.web.forms import Form, form_of
 from al_lightning.web.leases import shows_guess
 
 Json = dict[str, Any]
@@ -18,38 +19,44 @@ _MOST_CHARACTERS = 20_000
 _LEAST_SUSPICION = 0.3  # a round always names some labels, also when all look right
 
 
-def example(store: LabelStore, id_: str) -> Json:
+def example(store: LabelStore, form: Form, id_: str) -> Json:
     text, file, image = store.shown(id_)
+    extra = form.example(text)
     if text is not None and len(text) > _MOST_CHARACTERS:
         text = f"{text[:_MOST_CHARACTERS]}… ({len(text) - _MOST_CHARACTERS:,} more characters)"
-    return {"id": id_, "text": text, "image": bool(file or image)}
+    return {"id": id_, "text": text, "image": bool(file or image)} | extra
 
 
 def question(job: LabelingJob, store: LabelStore, record: QuestionRecord) -> Json:
-    shown = example(store, record.id) | {"purpose": record.purpose, "likeliest": []}
+    form = form_of(job.task)
+    shown = example(store, form, record.id) | {"purpose": record.purpose, "likeliest": []}
     if not shows_guess(record):
         return shown
-    likeliest = [current(job.task, value) for value in (record.guess, *(record.ranking or ()))]
+    likeliest = list(map(form.to_page, (record.guess, *(record.ranking or ()))))
     return shown | {"guess": likeliest[0], "confidence": record.confidence, "likeliest": likeliest}
 
 
 def summary(job: LabelingJob, facts: Json) -> Json:
     """What every view shows: the classes, and how far the job has come."""
-    task, values = job.task, job.values()
+    task, form, values = job.task, form_of(job.task), job.values()
     labels = [value for value in values.values() if value is not None]
-    counts, curve = class_counts(task, labels), _curve(job)
+    counts = Counter(identity for value in labels for identity in form.classes_in(value))
+    curve = _curve(job)
     return {
         "task": task.name,
+        "editor": form.settings(),
+        "has_classes": task.has_classes,
+        "lacks_classes": task.has_classes and len(task.classes) < task.fewest_classes,
         "classes": [
             {"value": identity, "name": name, "count": counts[identity]}
-            for identity, name in zip(task.classes.identities, task.classes.names, strict=True)
+            for identity, name in form.classes().items()
         ],
         "labeled": len(labels),
         "skipped": len(values) - len(labels),
         "budget": facts.get("settings", {}).get("budget"),
         "pool": facts.get("size"),
         "metric": curve["metric"],
-        "accuracy": curve["points"][-1] if curve["points"] else None,
+        "latest": curve["points"][-1] if curve["points"] else None,
         "lists": {name: len(_listed(job, name, facts, values)) for name in LISTS[1:]},
     }
 
@@ -76,11 +83,12 @@ def listing(
         label: A class's identity, ``"skip"``, or nothing for any.
     """
     task, values, standing = job.task, job.values(), job.records.standing
+    form = form_of(task)
     listed, words = _listed(job, name, store.facts(), values), search.casefold().split()
 
     def matches(id_: str) -> bool:
         value = values[id_]
-        held = ["skip"] if value is None else map(str, FORMS[task.name].classes_in(task, value))
+        held = ["skip"] if value is None else map(str, form.classes_in(value))
         if label and label not in held:
             return False
         if not words:
@@ -92,12 +100,12 @@ def listing(
     with store.transaction(write=False):
         ids = list(filter(matches, listed))
     rows = [
-        example(store, id_)
+        example(store, form, id_)
         | {
-            "value": current(task, values[id_]),
-            "suggested": current(task, listed[id_]),
+            "value": form.to_page(values[id_]),
+            "suggested": form.to_page(listed[id_]),
             "votes": [
-                {"annotator": row.annotator, "value": current(task, row.value), "kind": row.kind}
+                {"annotator": row.annotator, "value": form.to_page(row.value), "kind": row.kind}
                 for row in standing[id_]
             ],
         }
@@ -121,14 +129,17 @@ def _listed(job: LabelingJob, name: str, facts: Json, values: Json) -> dict[str,
         for id_, chance, guess in suspects
         if chance >= _LEAST_SUSPICION
         and values.get(id_) is not None
-        and current(job.task, guess) != current(job.task, values[id_])
+        and job.task.target(guess) != job.task.target(values[id_])
         and all(row.kind != CORRECTION for row in records.standing[id_])
     }
 
 
 def _for_new_classes(job: LabelingJob, facts: Json, values: Json) -> dict[str, Value]:
-    """The skips and the likeliest labels that nobody has looked at since a class was added."""
-    records, classes = job.records, job.task.classes
+    """The skips and the likeliest labels that nobody has looked at since a class was added.
+
+    Where an example may hold several classes, any earlier label may lack the new one.
+    """
+    records, classes, form = job.records, job.task.classes, form_of(job.task)
     added = [
         change
         for change in classes.changes
@@ -141,18 +152,18 @@ def _for_new_classes(job: LabelingJob, facts: Json, values: Json) -> dict[str, V
     found: dict[str, Value] = {
         id_: None
         for id_, value in values.items()
-        if value is None and last_seen[id_] <= added[-1].time
+        if (value is None or not job.task.has_one_class) and last_seen[id_] <= added[-1].time
     }
     for change in reversed(added):
         for id_ in facts.get("lookalikes", {}).get(str(change.identity), ()):
             is_older = id_ in values and last_seen[id_] <= change.time
-            if is_older and current(job.task, values[id_]) != change.identity:
+            if is_older and form.to_page(values[id_]) != change.identity:
                 found.setdefault(id_, change.identity)
     return found
 
 
 def _curve(job: LabelingJob) -> Json:
-    """Each round's accuracy, by the most telling metric that the rounds have."""
+    """Each round's value of the task's metric, from the most telling source that there is."""
     rounds = [record for _, record in sorted(job.records.rounds.items())]
     for source in ("test", "estimated", "val"):
         metric = f"{source}_{job.task.metric}"
@@ -167,12 +178,12 @@ def _curve(job: LabelingJob) -> Json:
             if math.isfinite(record.metrics.get(metric, math.nan))
         ]
         if points:
-            return {"metric": source, "points": points}
+            return {"metric": {"source": source, "name": job.task.metric}, "points": points}
     return {"metric": None, "points": []}
 
 
 def _forecast(job: LabelingJob, curve: Json) -> Json | None:
-    if not (points := curve["points"]):
+    if not (job.task.has_one_class and (points := curve["points"])):
         return None
     from al_lightning.quality.audit import Estimate  # SciPy would slow the server's start
     from al_lightning.quality.forecast import forecast

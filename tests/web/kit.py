@@ -13,12 +13,15 @@ from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
-from al_lightning.tasks import Classification
+from al_lightning.tasks import TASKS
 
 PETS = ["cat", "dog", "fox"]
+TAGS = ["O", "B-city", "I-city", "B-day", "I-day"]
 
 
-def make_store(path, *, classes=PETS, count=12, texts=(), pictures=False, **fields):
+def make_store(
+    path, *, task="classification", classes=PETS, count=12, texts=(), pictures=False, **fields
+):
     """Question `n` is about the id "e<n>", and its guess is class `n` modulo their number."""
     ids = [f"e{n}" for n in range(100)]
     shown = {id_: Shown(text=f"Text {id_}") for id_ in ids}
@@ -27,7 +30,7 @@ def make_store(path, *, classes=PETS, count=12, texts=(), pictures=False, **fiel
         Image.new("RGB", (2000, 100), (n, 0, 0)).save(file := path.with_name(f"{n}.png"))
         shown[f"e{n}"] = Shown(file=str(file))
     with LabelStore(path, "write") as store, store.transaction():
-        job = LabelingJob(Classification.of(classes), Ids(len(ids), ids), store=store)
+        job = LabelingJob(TASKS[task].of(classes), Ids(len(ids), ids), store=store)
         job.open()
         guesses = itertools.cycle(range(len(classes)) if classes else [None])
         job.pose(

@@ -71,11 +71,13 @@ def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
         return person.sync()
 
     last = run_beside(COMMAND, work)
-    assert (last["labeled"], last["metric"], last["open"]) == (65, "estimated", 0)
+    assert (last["labeled"], last["metric"]["source"], last["open"]) == (65, "estimated", 0)
     assert SavedModel(MODEL).classes == ["a", "b", "see"]
     with Path("out/predictions.csv").open(encoding="utf-8-sig") as file:
         assert len(list(csv.reader(file))) > 80
-    assert "Run the same command to go on" in capsys.readouterr().out
+    said = capsys.readouterr()
+    assert "Run the same command to go on" in said.out
+    assert "Warning" not in said.err
 
 
 @pytest.mark.parametrize(

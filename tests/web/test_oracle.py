@@ -11,6 +11,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from al_lightning import BrowserOracle
+from tests.callbacks import test_tasks as tasks
 from tests.kit import CLASSES, Net, Run, blobs
 from tests.web.kit import Beside, Person, poster, stored, until
 
@@ -80,3 +81,23 @@ def test_a_tensor_is_shown_as_a_picture_and_a_new_class_ends_the_fit(tmp_path):
         size, person = added.result()
         assert size == (12, 9)
         assert "classes have changed" in until(lambda: person.sync()["status"]["ending"])
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [(tasks.segmentation, "no editor for task='segmentation'"), (tasks.tagging, "Pass `texts`")],
+)
+def test_what_people_could_not_answer_is_refused_at_the_start(job, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        tasks.run(job, tmp_path, oracle=BrowserOracle(tmp_path, open_browser=False)).fit()
+    assert stored(tmp_path / "labels.db").records.questions == []
+
+
+def test_spans_from_the_page_are_trained_on(tmp_path):
+    tags = tasks.made(tasks.tagging)[1]
+    texts = ["word " * int((row >= 0).sum()) for row in tags]
+    with BrowserOracle(tmp_path, texts=texts, open_browser=False) as oracle, Beside() as threads:
+        seen = threads.submit(Person(poster(oracle.page.url)).label, lambda id_: [[0, 2, 1]])
+        run = tasks.run(tasks.tagging, tmp_path, oracle=oracle, classes=["O", "B-a", "I-a"]).fit()
+    assert len(run.data.labels) == len(seen.result()) == 18
+    assert {tuple(y[1:3].tolist()) for _, y in run.model.seen} == {(1, 2)}

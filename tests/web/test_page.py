@@ -7,7 +7,7 @@ import pytest
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import RoundRecord, Suspect
 from al_lightning.web.process import PageServer
-from tests.web.kit import make_store, stored, until
+from tests.web.kit import TAGS, make_store, stored, until
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -21,7 +21,7 @@ QUIET += ["--disable-component-update", "--disable-sync"]
 def browser():
     if not (path := shutil.which("chromium")):
         pytest.skip("needs chromium")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=QUIET)
 
@@ -143,7 +143,7 @@ def test_review_progress_and_classes(visit):
         job.answer([Reply(f"e{n}", 0, "file") for n in (20, 21, 22)])
         metrics = {"estimated_acc": 0.8, "estimated_acc_low": 0.7, "estimated_acc_high": 0.88}
         job.record_round(RoundRecord(0, 3, metrics, [Suspect("e20", 1, 1), Suspect("e21", 1, 2)]))
-    expect(page.locator("#accuracy")).to_have_text("Estimated accuracy 80% (70–88%)")
+    expect(page.locator("#measure")).to_have_text("Estimated accuracy 80% (70–88%)")
     page.get_by_role("link", name="Review").click()
     page.get_by_role("button", name="Suspects").click()
     expect(page.locator(".tile")).to_have_count(2)
@@ -173,8 +173,72 @@ def test_review_progress_and_classes(visit):
 
 def test_the_first_classes_are_made_on_the_page(visit):
     page, server = visit(classes=None, count=1)
-    expect(page.locator(".options")).to_contain_text("once there are two classes")
+    expect(page.locator(".options")).to_contain_text("once there are classes")
     server.tell(activity="Reading the examples", share=0.25)
     page.keyboard.type("owl\n")
     expect(page.locator(".notice")).to_contain_text("25% done")
     assert until(lambda: stored(server.store).values()) == {"e0": 0}
+
+
+def spelt(page, server):
+    job = saved(page, server)
+    return [job.task.spell(value) for value in job.values().values()]
+
+
+def test_several_classes_are_toggled_and_none_is_an_answer(visit):
+    page, server = visit(task="multilabel", guess=[0])
+    expect(page.locator(".save")).to_contain_text("Save: cat")
+    page.keyboard.type("2fo\n")
+    press(page, "Enter", then="e1")
+    page.keyboard.press("1")
+    press(page, "Enter", then="e2")
+    press(page, "Space", then="e3")
+    page.keyboard.press("3")
+    press(page, "Enter", then="e4")
+    press(page, "Backspace", then="e3")
+    expect(page.locator(".save")).to_contain_text("Save: cat, fox")
+    assert spelt(page, server) == ["cat|dog|fox", "none", "skip"]
+
+
+def test_numbers_are_typed_with_a_point_or_a_comma(visit):
+    page, server = visit(task="regression", classes=["width", "height"], guess=[1.0, 2.0])
+    expect(page.locator("nav a:visible")).to_contain_text(["Label", "Review", "Progress"])
+    expect(page.get_by_role("link", name="Grid")).to_be_hidden()
+    page.keyboard.type("\n-1,5\n1,250\n")  # the first Enter accepts no guess
+    expect(page.locator(".fault")).to_contain_text("could mean 1250 or 1.250")
+    page.keyboard.press("Backspace")
+    press(page, "Enter", then="e1")
+    press(page, "Space", then="e2")
+    page.keyboard.type("2e3\n5 cm\n")
+    expect(page.locator(".fault")).to_contain_text("is not a number")
+    page.get_by_label("height").fill(".5")
+    press(page, "Enter", then="e3")
+    assert spelt(page, server) == ["-1.5|1.25", "skip", "2000.0|0.5"]
+    with LabelingJob.of_store(server.store, "write") as job:
+        job.record_round(RoundRecord(0, 2, {"test_rmse": 0.012345}, []))
+    page.get_by_role("link", name="Progress").click()
+    expect(page.locator(".figure").last).to_contain_text("Test RMSE0.01235")
+
+
+def test_spans_are_selected_by_keyboard_and_by_mouse(visit):
+    texts = ["to New York <b>today</b>"] * 3
+    page, server = visit(task="tagging", classes=TAGS, texts=texts, guess=[0, 0, 1, 0])
+    expect(page.locator("mark")).to_have_text(["York city"])
+    for key in ("ArrowRight", "ArrowRight", "Shift+ArrowRight", "1", "ArrowRight", "2"):
+        page.keyboard.press(key)
+    expect(page.locator("mark")).to_have_text(["New York city", "<b>today</b> day"])
+    press(page, "Enter", then="e1")
+    word = page.locator("[data-at]").nth
+    word(1).drag_to(word(0))
+    page.keyboard.type("month\n\n")
+    expect(page.locator("mark")).to_have_text(["to New month", "York city"])
+    press(page, "Enter", then="e2")
+    word(2).click()
+    page.keyboard.press("Backspace")  # removes the span, and undoes nothing
+    press(page, "Enter", then="e3")
+    page.get_by_role("link", name="Review").click()
+    page.get_by_role("button", name="All answers").click()
+    page.locator(".tile", has_text="today</b> day").click()
+    page.locator("dialog mark small").first.click()
+    page.keyboard.type("3\n")
+    assert spelt(page, server) == ["O B-month I-month B-day", "B-month I-month B-city O", "O O O O"]

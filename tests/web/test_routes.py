@@ -21,7 +21,7 @@ from al_lightning.web import leases
 from al_lightning.web.app import MAX_REQUEST_BYTES, create_app
 from al_lightning.web.labeling import Labeling
 from al_lightning.web.page_file import PageFile
-from tests.web.kit import Person, make_store, reply, stored
+from tests.web.kit import TAGS, Person, make_store, reply, stored
 
 LONG_AGO = "2020-01-01 00:00:00"
 
@@ -252,7 +252,7 @@ def test_progress_has_the_estimate_and_a_forecast(serve):
     progress = server.get("progress").json
     assert [point["labeled"] for point in progress["points"]] == [50, 100, 150, 200]
     assert progress["forecast"]["labels"] == 400
-    assert server.person().sync()["accuracy"]["low"] == pytest.approx(0.79)
+    assert server.person().sync()["latest"]["low"] == pytest.approx(0.79)
 
 
 def test_pictures_are_served_by_id_alone(serve, tmp_path):
@@ -297,3 +297,47 @@ def test_bad_requests_are_refused_and_hold_up_no_good_answer(serve):
     assert server.client.post("/secret/sync", json=huge).status_code == 413
     assert server.client.post("/secret/sync", data={"a": "form"}).status_code == 415
     assert stored(server.path).values() == {"e1": 0}
+
+
+@pytest.mark.parametrize(
+    ("task", "classes", "good", "spelt", "bad"),
+    [
+        ("multilabel", ["a", "b", "c"], [2, 0, 2], "a|c", [0, [3], ["a"], [[0]], [True], {}]),
+        ("multilabel", ["a", "b", "c"], [], "none", []),
+        (
+            "regression",
+            ["x", "y"],
+            [1, -2.5],
+            "1.0|-2.5",
+            [3, [1], [1, "2"], [1, 10**400], [1, 1e39]],
+        ),
+        ("tagging", TAGS, [], "O O", [[0, 0], [[0, 3, 1]], [[1, 1, 1]], [[-1, 1, 1]], [[0, 1, 0]]]),
+        ("tagging", TAGS, [[0, 2, 3]], "B-day I-day", [[[0, 2, 1], [1, 2, 3]], [[0, 1]], [[]]]),
+        ("tagging", ["O", "S-a", "B-a", "I-a", "E-a"], [[0, 2, 1]], "B-a E-a", []),
+        ("tagging", ["noun", "verb"], [[0, 1, 1], [1, 2, 0]], "verb noun", [[[0, 1, 1]]]),
+    ],
+)
+def test_each_task_takes_its_own_values_alone(serve, task, classes, good, spelt, bad):
+    server = serve(task=task, classes=classes, count=2, guess=None)
+    result = server.person().sync(*(reply("e0", value) for value in bad), reply("e1", good))
+    assert (len(result["refused"]), result["labeled"], result["skipped"]) == (len(bad), 1, 0)
+    job = stored(server.path)
+    assert {id_: job.task.spell(value) for id_, value in job.values().items()} == {"e1": spelt}
+
+
+def test_a_class_of_spans_is_changed_with_all_its_tags(serve):
+    server = serve(task="tagging", classes=None, texts=["a\x1cb\ufeffc d"], guess=None)
+    server.post("classes", {"action": "add", "names": ["city", "town"]})
+    (question, *_) = server.person().sync()["questions"]
+    assert question["words"] == ["a", "b\ufeffc", "d"]
+    server.person().sync(reply("e0", [[0, 1, 1], [1, 3, 3]]))
+    server.post("classes", {"action": "merge", "names": ["town", "city"]})
+    server.post("classes", {"action": "rename", "names": ["city", "place"]})
+    result = server.post("classes", {"action": "add", "names": ["day"]})
+    assert [(each["name"], each["count"]) for each in result["classes"]] == [
+        ("place", 2),
+        ("day", 0),
+    ]
+    job = stored(server.path)
+    assert job.task.spell(job.values()["e0"]) == "B-place B-place I-place"
+    assert server.listed("revisit") == ["e0"]

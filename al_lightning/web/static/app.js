@@ -4,28 +4,35 @@
 
 import { ClassesView } from "./classes.js";
 import { Connection } from "./connection.js";
-import { byId, number, percent, plural, toast } from "./dom.js";
+import { byId, number, plural, toast } from "./dom.js";
+import { editorOf } from "./editors.js";
 import { LabelView } from "./label.js";
-import { METRICS, ProgressView, range } from "./progress.js";
+import { ProgressView, measure } from "./progress.js";
 import { ReviewView } from "./review.js";
 
 const connection = new Connection();
 const signIn = byId("sign-in");
 let views = null;
 let view = null;
+let task = null; // that the views were made for
 
 function route() {
-  if (!connection.job || !connection.annotator) return;
-  views ??= new Map([
-    ["label", new LabelView(connection, "one")],
-    ["grid", new LabelView(connection, "grid")],
-    ["review", new ReviewView(connection)],
-    ["progress", new ProgressView(connection)],
-    ["classes", new ClassesView(connection)],
-  ]);
+  const { job, annotator } = connection;
+  if (!job || !annotator) return;
+  if (job.task !== task) {
+    task = job.task;
+    views = new Map([
+      ["label", new LabelView(connection, "one")],
+      editorOf(job).hasGrid && ["grid", new LabelView(connection, "grid")],
+      ["review", new ReviewView(connection)],
+      ["progress", new ProgressView(connection)],
+      job.has_classes && ["classes", new ClassesView(connection)],
+    ].filter(Boolean));
+  }
   const [wanted, argument] = location.hash.slice(1).split("/");
   const name = views.has(wanted) ? wanted : "label";
   for (const link of document.querySelectorAll("nav a")) {
+    link.hidden = !views.has(link.hash.slice(1));
     link.setAttribute("aria-current", link.hash === `#${name}` ? "page" : "false");
   }
   view?.leave?.();
@@ -52,13 +59,14 @@ function drawFrame() {
     : "Every answer is saved.";
   say("cut-off", fault ? `${fault} ${held}` : "");
   if (!job) return;
-  const { status, accuracy, labeled, budget } = job;
+  const { status, latest, labeled, budget } = job;
   say("title", status.title ?? "al-lightning");
   document.title = status.title ? `${status.title} · al-lightning` : "al-lightning";
   say("count", budget ? `${number(labeled)} of ${plural(budget, "label")}` : plural(labeled, "label"));
   byId("budget").value = budget ? labeled / budget : 0;
-  const interval = accuracy?.low == null ? "" : ` (${range(accuracy)})`;
-  say("accuracy", accuracy ? `${METRICS[job.metric]} ${percent(accuracy.value)}${interval}` : "");
+  const { title, format, range } = measure(job.metric);
+  const interval = latest?.low == null ? "" : ` (${range(latest)})`;
+  say("measure", latest ? `${title} ${format(latest.value)}${interval}` : "");
   say("activity", (!fault && status.activity) || "");
   const toReview = job.lists.disputes + job.lists.revisit + job.lists.suspects;
   byId("to-review").hidden = !toReview;
@@ -72,7 +80,7 @@ function askName() {
 
 connection.addEventListener("change", () => {
   drawFrame();
-  if (view) view.update();
+  if (view && connection.job.task === task) view.update();
   else route();
 });
 connection.addEventListener("refused", ({ detail }) => toast(detail));

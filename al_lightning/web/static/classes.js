@@ -2,6 +2,7 @@
 
 import { request } from "./connection.js";
 import { fill, h, plural } from "./dom.js";
+import { TOO_FEW_CLASSES } from "./picker.js";
 
 const WORDING = {
   add: ({ name }) => `Added “${name}”`,
@@ -28,7 +29,7 @@ export class ClassesView {
   }
 
   enter() {
-    if (this.#connection.job.classes.length < 2) this.name.focus();
+    if (this.#connection.job.lacks_classes) this.name.focus();
   }
 
   leave() {
@@ -36,7 +37,7 @@ export class ClassesView {
   }
 
   async update() {
-    const { classes, lists } = this.#connection.job;
+    const { classes, lists, lacks_classes: isLacking } = this.#connection.job;
     const state = JSON.stringify([classes.map(({ value, name }) => [value, name]), lists.revisit]);
     if (state === this.#drawn) {
       this.list.querySelectorAll(".note").forEach((cell, at) => (cell.textContent = plural(classes[at].count, "label")));
@@ -47,11 +48,11 @@ export class ClassesView {
       `${plural(lists.revisit, "earlier answer")} may belong to a new class. `,
       h("a", { href: "#review/revisit" }, "Take another look"),
     ];
-    fill(this.next, classes.length < 2 ? "The model starts to learn once there are two classes." : revisit);
+    fill(this.next, isLacking ? TOO_FEW_CLASSES : revisit);
     fill(this.list, classes.map(({ name, count }) => h("li", null,
       h("span.name", { dir: "auto" }, name), h("span.note", null, plural(count, "label")),
       h("button.quiet", { "aria-label": `Rename ${name}`, onclick: () => this.#rename(name) }, "Rename"),
-      h("button.quiet", { "aria-label": `Merge ${name}`, disabled: classes.length < 3, onclick: () => this.#merge(name) }, "Merge"))));
+      h("button.quiet", { "aria-label": `Merge ${name}`, disabled: classes.length < 2, onclick: () => this.#merge(name) }, "Merge"))));
     const { changes } = await request("progress").catch(() => ({ changes: [] }));
     fill(this.history, changes.reverse().map((change) => {
       const time = new Date(`${change.time.replace(" ", "T")}Z`);

@@ -1,13 +1,13 @@
 // Answering questions: one at a time, or a grid of those that share a guess.
 
-import { formOf, spell } from "./choices.js";
-import { exampleElement, fill, h, isOwnKey, kbd, moveFocus, notice, number, percent, plural, toast } from "./dom.js";
+import { exampleElement, fill, h, isOwnKey, kbd, moveFocus, notice, number, percent, plural, same, toast } from "./dom.js";
+import { editorOf, spell } from "./editors.js";
 
 const IDLE_MS = 5 * 60 * 1000;
 const SETTLE_MS = 400; // keys are ignored for this long after a new grid or an unforeseen example
 const UNSEEN_PIXELS = 40;
 const PURPOSES = {
-  audit: "This one measures the model, so its guess is hidden.",
+  audit: "This measures the model, so no guess is shown.",
   relabel: "Someone else has answered this one. Give your own opinion.",
 };
 
@@ -28,7 +28,7 @@ export class LabelView {
   constructor(connection, view) {
     this.#connection = connection;
     this.#view = view;
-    this.choices = new (formOf(connection.job))(connection, (value) => this.#answer(value));
+    this.editor = new (editorOf(connection.job))(connection, (value) => this.#answer(value));
     this.stage = h("section.stage.card", { "aria-label": "The example", "aria-live": "polite" });
     this.last = h("p.last");
     this.skip = h("button", { onclick: () => this.#answer(null) }, "Skip", kbd("Space"));
@@ -69,8 +69,8 @@ export class LabelView {
       else this.#lay("empty", this.#waiting());
     }
     if (shown.length && !isGrid) {
-      const { id, guess, confidence, likeliest, isWrong } = shown[0];
-      this.choices.show({ id, likeliest, confidence, preset: isWrong ? undefined : guess });
+      const { guess, confidence, likeliest, isWrong, earlier } = shown[0];
+      this.editor.show({ example: shown[0], likeliest, confidence, earlier, guess: isWrong ? undefined : guess });
     }
     const last = this.#done.at(-1);
     const many = last?.questions.length > 1 ? `${last.questions.length} × ` : "";
@@ -87,7 +87,7 @@ export class LabelView {
     const { shown, isGrid } = this.#current();
     if (isGrid && moveFocus(event, [...this.stage.querySelectorAll(".tile")])) return true;
     const isOnTile = event.target.matches(".tile");
-    if (shown.length && !isGrid && this.choices.onKey(event)) return true;
+    if (shown.length && !isGrid && this.editor.onKey(event)) return true;
     if (isOwnKey(event) && !(isOnTile && event.key === "Enter")) return false;
     if (event.key === "Backspace") this.#undo();
     else if (event.key === "Enter" && isGrid) this.#acceptGrid();
@@ -100,7 +100,7 @@ export class LabelView {
     const { queue } = this.#connection;
     const fits = (question) => "guess" in question && !question.isWrong;
     const isGrid = this.#view === "grid" && queue.length > 0 && fits(queue[0]);
-    const shares = (question) => fits(question) && question.guess === queue[0].guess;
+    const shares = (question) => fits(question) && same(question.guess, queue[0].guess);
     return { isGrid, shown: isGrid ? queue.filter(shares) : queue.slice(0, 1) };
   }
 
@@ -120,13 +120,14 @@ export class LabelView {
     this.element.dataset.layout = layout;
     const isOne = layout === "one";
     const actions = h("div.actions", null, isOne && this.skip, this.undo);
-    fill(this.side, isOne && this.choices.element, actions, this.last);
+    fill(this.side, isOne && this.editor.element, actions, this.last);
   }
 
   #drawOne(question) {
-    const remark = question.isWrong ? "You marked this one. What is it?" : PURPOSES[question.purpose];
+    const unguessed = this.#view === "grid" && "No guess for this one yet, so no grid.";
+    const remark = question.isWrong ? "You marked this one. What is it?" : (PURPOSES[question.purpose] ?? unguessed);
     const caption = h("footer", null, h("span.id", { dir: "auto" }, question.id), remark && h("span.purpose", null, remark));
-    this.#lay("one", this.#example(question, "large"), caption);
+    this.#lay("one", this.editor.stage ?? this.#example(question, "large"), caption);
   }
 
   #drawGrid(questions, name) {
@@ -179,7 +180,7 @@ export class LabelView {
     return notice(activity ?? "Choosing the next questions",
       h("progress", { value: share ?? false, "aria-label": "Progress" }),
       note(share == null ? "The next example appears here by itself." : `${percent(share)} done`),
-      job.classes.length < 2 && h("a.button", { href: "#classes" }, "Make the classes meanwhile"));
+      job.lacks_classes && h("a.button", { href: "#classes" }, "Make the classes meanwhile"));
   }
 
   #answer(value) {
@@ -214,7 +215,8 @@ export class LabelView {
     const connection = this.#connection;
     const last = this.#done.pop();
     if (!last) return;
-    connection.queue = [...last.questions, ...connection.queue];
+    const earlier = last.questions.length === 1 && Array.isArray(last.value) ? last.value : undefined; // it took work
+    connection.queue = [...last.questions.map((question) => ({ ...question, earlier })), ...connection.queue];
     connection.send(last.questions.map(({ id }) => ({ id, kind: "withdrawal", value: null })));
   }
 

@@ -1,14 +1,14 @@
 // Earlier answers: finding and correcting them, and going through those in doubt.
 
-import { formOf, spell } from "./choices.js";
 import { request } from "./connection.js";
-import { exampleElement, fill, h, isOwnKey, kbd, moveFocus, notice, number, plural, toast } from "./dom.js";
+import { exampleElement, fill, h, isOwnKey, kbd, moveFocus, notice, number, plural, same, toast } from "./dom.js";
+import { editorOf, spell } from "./editors.js";
 
 const LISTS = {
   answers: ["All answers", "The newest come first. Choose one to correct it."],
   suspects: ["Suspects", "The model doubts these labels. Change each, or keep it and it won't come back."],
   disputes: ["Disputes", "People disagree about these. Your choice settles each."],
-  revisit: ["Another look", "These were skipped, or resemble a class that was added after they were labelled."],
+  revisit: ["Another look", "A class was added after these were labelled or skipped, and may fit them."],
 };
 
 export class ReviewView {
@@ -16,6 +16,7 @@ export class ReviewView {
   #list = "answers";
   #rows = [];
   #at = null; // the row in the dialog
+  #edited = null; // a copy of it, so that the editor starts afresh each time
   #loads = 0;
   #isStale = false;
   #drawn = null;
@@ -35,15 +36,15 @@ export class ReviewView {
     this.about = h("p.note");
     this.cards = h("div.tiles");
     this.end = h("div.more");
-    this.choices = new (formOf(connection.job))(connection, (value) => this.#correct(value));
+    this.editor = new (editorOf(connection.job))(connection, (value) => this.#correct(value));
     this.stage = h("section.stage");
     this.dialog = h("dialog.large", { "aria-label": "Correct an answer", tabindex: -1, onclose: () => this.#closed() },
       h("div.workspace", { "data-layout": "one" }, this.stage,
-        h("section.side", null, this.choices.element,
+        h("section.side", null, this.editor.element,
           h("div.actions", null,
             h("button", { onclick: () => this.#correct(null) }, "Mark as skipped"),
             h("button", { onclick: () => this.dialog.close() }, "Close", kbd("Esc"))),
-          h("p.last.keys", null, "← and → move on without a change."))));
+          h("p.last.keys", null, "↑ and ↓ move on without a change."))));
     this.element = h("div.page", null,
       h("div.toolbar", null, h("div.segments", null, this.tabs), this.search, this.filter),
       this.about, this.cards, this.end, this.dialog);
@@ -63,12 +64,13 @@ export class ReviewView {
     for (const tab of this.tabs) {
       const { list } = tab.dataset;
       const count = job.lists[list];
-      tab.hidden = list !== this.#list && !count && ["disputes", "revisit"].includes(list);
+      tab.hidden = list !== this.#list && list !== "answers" && !count;
       tab.setAttribute("aria-pressed", list === this.#list);
       if (tab.dataset.count !== String(count)) fill(tab, LISTS[list][0], count > 0 && h("span.badge", null, number(count)));
       tab.dataset.count = count;
     }
-    const options = [["", "Any class"], ...job.classes.map(({ value, name }) => [value, name]), ["skip", "Skipped"]];
+    const classes = job.has_classes ? job.classes.map(({ value, name }) => [value, name]) : [];
+    const options = [["", "Any label"], ...classes, ["skip", "Skipped"]];
     if (this.#drawn !== JSON.stringify(options)) {
       this.#drawn = JSON.stringify(options);
       const chosen = this.filter.value;
@@ -80,8 +82,8 @@ export class ReviewView {
 
   onKey(event) {
     if (!this.dialog.open) return !isOwnKey(event) && moveFocus(event, [...this.cards.children]);
-    if (this.choices.onKey(event)) return true;
-    const step = !isOwnKey(event) && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (this.editor.onKey(event)) return true;
+    const step = !isOwnKey(event) && { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
     if (step && this.#rows[this.#at + step]) this.#edit(this.#at + step);
     return Boolean(step);
   }
@@ -118,7 +120,7 @@ export class ReviewView {
   #card(row, at) {
     const { job } = this.#connection;
     return h("button.tile.answered", { title: row.id, onclick: () => this.#edit(at) },
-      exampleElement(row, "small", job.status.layout),
+      editorOf(job).preview?.(job, row) ?? exampleElement(row, "small", job.status.layout),
       h(row.value === null ? "b.skipped" : "b", { dir: "auto" }, spell(job, row.value)),
       h(row.suggested === null ? "small" : "small.doubt", { dir: "auto" }, this.#remark(row, this.#list === "disputes")));
   }
@@ -134,8 +136,8 @@ export class ReviewView {
 
   #edit(at) {
     this.#at = at;
-    const row = this.#rows[at];
-    fill(this.stage, exampleElement(row, "large", this.#connection.job.status.layout),
+    const row = (this.#edited = { ...this.#rows[at] });
+    fill(this.stage, this.editor.stage ?? exampleElement(row, "large", this.#connection.job.status.layout),
       h("footer", null, h("span.id", { dir: "auto" }, row.id), h("span.purpose", { dir: "auto" }, this.#remark(row, true))));
     if (!this.dialog.open) this.dialog.showModal();
     this.#offer();
@@ -143,16 +145,16 @@ export class ReviewView {
   }
 
   #offer() {
-    const { id, value, suggested, votes } = this.#rows[this.#at];
+    const { value, suggested, votes } = this.#edited;
     const likeliest = [value, suggested, ...votes.map((vote) => vote.value)].filter((each) => each !== null);
-    this.choices.show({ id, likeliest, suggested, preset: value, remark: "keep" });
+    this.editor.show({ example: this.#edited, likeliest, suggested, earlier: value });
   }
 
   /** Keeping a label is stored as a correction too, which confirms it. */
   #correct(value) {
     const row = this.#rows[this.#at];
     const { annotator } = this.#connection;
-    if (value !== row.value || this.#list !== "answers") {
+    if (!same(value, row.value) || this.#list !== "answers") {
       Object.assign(row, { value, suggested: null, votes: [...row.votes, { annotator, value, kind: "correction" }] });
       this.cards.children[this.#at].replaceWith(this.#card(row, this.#at));
       this.#connection.send([{ id: row.id, kind: "correction", value }]);

@@ -1,0 +1,179 @@
+// One editor for each task: all that the page knows of what a label is. `forms.py` is the other half.
+//
+// An editor is made with the connection and `onAnswer(value)`. It has an `element`, `onKey(event)`,
+// which returns whether it used the key, and `show(offer)`. One that draws the example itself has a
+// `stage`. An offer has the `example`, and may have the `likeliest` values, the model's `guess` and
+// `confidence`, an `earlier` answer to start from, and a value `suggested` in its place.
+
+import { className, fill, h, isOwnKey, kbd, percent, significant } from "./dom.js";
+import { Picker } from "./picker.js";
+import { Spans } from "./spans.js";
+
+class OneClass {
+  static hasGrid = true;
+  static spell = className;
+  #onAnswer;
+  #offer = {};
+
+  constructor(connection, onAnswer) {
+    this.#onAnswer = onAnswer;
+    this.picker = new Picker(connection, this);
+    this.element = h("div.editor", null, this.picker.search, this.picker.list);
+  }
+
+  show(offer) {
+    this.#offer = offer;
+    this.picker.show(offer.example, offer.likeliest);
+  }
+
+  onKey(event) {
+    return this.picker.onKey(event);
+  }
+
+  get #preset() {
+    const { earlier, guess } = this.#offer;
+    return earlier === undefined ? guess : earlier;
+  }
+
+  pick(value) {
+    this.#onAnswer(value);
+  }
+
+  confirm() {
+    if (this.#preset !== undefined) this.#onAnswer(this.#preset);
+  }
+
+  mark(value) {
+    const { earlier, confidence, suggested } = this.#offer;
+    if (value === suggested) return { remarks: h("span.remark.doubt", null, "perhaps") };
+    if (value !== this.#preset) return {};
+    const remark = earlier !== undefined ? "keep" : confidence == null ? "guess" : percent(confidence);
+    return { attributes: { "data-preset": true }, remarks: [h("span.remark", null, remark), kbd("Enter")] };
+  }
+}
+
+class ManyClasses {
+  static hasGrid = true;
+  static spell = (job, values) => values.map((value) => className(job, value)).join(", ") || "None";
+  #connection;
+  #onAnswer;
+  #example = null;
+  #chosen = new Set();
+
+  constructor(connection, onAnswer) {
+    this.#connection = connection;
+    this.#onAnswer = onAnswer;
+    this.picker = new Picker(connection, this);
+    this.label = h("span.name", { dir: "auto", "aria-live": "polite" });
+    const save = h("button.primary.save", { onclick: () => this.confirm() }, this.label, kbd("Enter"));
+    this.element = h("div.editor", null, this.picker.search, this.picker.list, save);
+  }
+
+  show({ example, likeliest, earlier, guess }) {
+    if (example !== this.#example) this.#chosen = new Set(earlier ?? guess ?? []);
+    this.#example = example;
+    this.picker.show(example, [earlier ?? [], likeliest].flat(2));
+    this.#describe();
+  }
+
+  onKey(event) {
+    return this.picker.onKey(event);
+  }
+
+  pick(value) {
+    if (!this.#chosen.delete(value)) this.#chosen.add(value);
+    this.picker.draw();
+    this.#describe();
+  }
+
+  confirm() {
+    this.#onAnswer(this.#value);
+  }
+
+  mark(value) {
+    return { attributes: { "aria-pressed": String(this.#chosen.has(value)) }, remarks: h("span.tick") };
+  }
+
+  get #value() {
+    return [...this.#chosen].sort((a, b) => a - b);
+  }
+
+  #describe() {
+    const text = this.#chosen.size ? `Save: ${ManyClasses.spell(this.#connection.job, this.#value)}` : "Save: no class applies";
+    if (this.label.textContent !== text) this.label.textContent = text;
+  }
+}
+
+class Numbers {
+  static spell = (job, numbers) => numbers.join(" | ");
+  #connection;
+  #onAnswer;
+  #example = null;
+  #fields = [];
+
+  constructor(connection, onAnswer) {
+    this.#connection = connection;
+    this.#onAnswer = onAnswer;
+    this.list = h("div.numbers");
+    this.fault = h("p.fault", { role: "alert" });
+    const save = h("button.primary.save", { onclick: () => this.#confirm() }, "Save", kbd("Enter"));
+    this.element = h("div.editor", null, this.list, this.fault, save);
+  }
+
+  /** The guess is shown and not filled in, since accepting it would teach the model nothing. */
+  show({ example, earlier, guess }) {
+    if (example === this.#example) return;
+    this.#example = example;
+    const { classes: outputs } = this.#connection.job;
+    const keepsKeyboard = this.list.contains(document.activeElement) && matchMedia("(pointer: coarse)").matches;
+    this.#fields = outputs.map((_, at) =>
+      h("input", { value: earlier?.[at], placeholder: "Type a number", autocomplete: "off", maxlength: 40 }));
+    fill(this.list, outputs.map(({ name }, at) => h("label", null,
+      h("b.name", { dir: "auto" }, name !== String(at) ? name : outputs.length > 1 ? `Output ${at}` : "Value"),
+      guess && h("span.remark", null, `The model says ${significant(guess[at])}`), this.#fields[at])));
+    fill(this.fault);
+    if (keepsKeyboard) this.#fields[0].focus();
+  }
+
+  onKey(event) {
+    const isInField = this.#fields.includes(event.target);
+    if (!isInField && isOwnKey(event)) return false;
+    if (event.key === "Enter") this.#confirm();
+    else if (event.key === "Escape" && isInField) event.target.blur();
+    else if (isInField || !/^\S$/.test(event.key)) return false;
+    else {
+      this.#fields[0].focus();
+      this.#fields[0].select();
+      return false; // the key lands in it
+    }
+    return true;
+  }
+
+  /** Goes to the first field that lacks a number, if there is one. */
+  #confirm() {
+    const numbers = [];
+    for (const field of this.#fields) {
+      const text = field.value.normalize("NFKC").replace("−", "-").trim();
+      const fault = text && faultOf(text);
+      fill(this.fault, fault);
+      if (!text || fault) return field.focus();
+      numbers.push(Number(text.replace(",", ".")));
+    }
+    this.#onAnswer(numbers);
+  }
+}
+
+function faultOf(text) {
+  if (/^[+-]?[1-9]\d{0,2},\d{3}$/.test(text)) {
+    return `“${text}” could mean ${text.replace(",", "")} or ${text.replace(",", ".")}. Type one of those.`;
+  }
+  if (!/^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i.test(text)) {
+    return `“${text}” is not a number. Type it as 1234.5 or 1234,5, without a unit.`;
+  }
+  return Math.abs(Number(text.replace(",", "."))) < 3.4e38 ? null : `“${text}” is too large.`;
+}
+
+const EDITORS = { classification: OneClass, multilabel: ManyClasses, regression: Numbers, tagging: Spans };
+
+export const editorOf = (job) => EDITORS[job.task];
+export const spell = (job, value) => (value === null ? "Skipped" : editorOf(job).spell(job, value));

@@ -1,0 +1,157 @@
+// The editor for tagging: select some words, and give them a class.
+//
+// A span is its first word, the word after its last, and its class.
+
+import { className, fill, h, isOwnKey, kbd, plural, toast } from "./dom.js";
+import { Picker } from "./picker.js";
+
+const HUES = 8;
+const hue = (job, value) => job.classes.findIndex((each) => each.value === value) % HUES;
+
+/** The words, with each span around its own. `word` makes the element for one. */
+function marked(job, words, spans, word) {
+  const parts = words.map((text, at) => [word(text, at), " "]);
+  for (const [start, end, value] of spans.toReversed()) {
+    const name = h("small", null, className(job, value));
+    parts.splice(start, end - start, [h("mark", { "data-hue": hue(job, value) }, parts.slice(start, end), name), " "]);
+  }
+  return h("p", { dir: "auto" }, parts);
+}
+
+export class Spans {
+  static spell = (job, spans) => (spans.length ? plural(spans.length, "span") : "No spans");
+  static preview = (job, { words, value }) => h("div.example.text", null, marked(job, words, value ?? [], (text) => text));
+  #connection;
+  #onAnswer;
+  #example = null;
+  #spans = [];
+  #anchor = null; // where the selection began, if there is one
+  #cursor = -1; // where it ends, or last did
+  #isDragging = false;
+  #pressed = null; // the word under the mouse, until it has moved to another
+  #drawn = null;
+
+  constructor(connection, onAnswer) {
+    this.#connection = connection;
+    this.#onAnswer = onAnswer;
+    this.picker = new Picker(connection, this);
+    this.stage = h("div.example.text.words", {
+      onpointerdown: (event) => (this.#isDragging = event.pointerType === "mouse") && this.#point(event, event.shiftKey),
+      onpointermove: (event) => this.#isDragging && event.buttons === 1 && this.#drag(event),
+      // A finger may be scrolling, so it selects by taps: the first word, and then the last.
+      onclick: (event) => this.#isDragging || this.#point(event, !event.target.matches(".selected, mark *")),
+    });
+    this.remove = h("button", { onclick: () => this.#remove() }, "Remove span", kbd("Del"));
+    const save = h("button.primary", { onclick: () => this.confirm() }, "Save", kbd("Enter"));
+    this.element = h("div.editor", null,
+      h("p.note", null, "Select words", h("span.keys", null, " by dragging, or with ← → and Shift"), ", then choose their class."),
+      this.picker.search, this.picker.list, h("div.actions", null, this.remove, save));
+  }
+
+  show({ example, likeliest, earlier, guess }) {
+    const names = JSON.stringify(this.#connection.job.classes.map(({ name }) => name));
+    if (example !== this.#example) {
+      [this.#example, this.#spans, this.#anchor, this.#cursor] = [example, earlier ?? guess ?? [], null, -1];
+      this.#drawn = null;
+      this.stage.scrollTop = 0;
+    }
+    if (names !== this.#drawn) this.#draw();
+    this.#drawn = names;
+    this.picker.show(example, likeliest.flat().map(([, , value]) => value));
+  }
+
+  onKey(event) {
+    const { key, shiftKey } = event;
+    if (isOwnKey(event)) return this.picker.onKey(event);
+    const forwards = this.stage.firstChild.matches(":dir(rtl)") ? -1 : 1;
+    const step = { ArrowRight: forwards, ArrowLeft: -forwards }[key];
+    if (step) this.#select(Math.min(Math.max(this.#cursor + step, 0), this.#example.words.length - 1), shiftKey);
+    else if (this.#anchor === null) return this.picker.onKey(event);
+    else if (key === "Delete" || key === "Backspace") this.#remove();
+    else if (key === "Escape") this.#replace(this.#spans);
+    else return this.picker.onKey(event);
+    return true;
+  }
+
+  pick(value) {
+    if (this.#anchor === null) return toast("Select the words first.");
+    const [start, end] = this.#selection;
+    const added = this.#connection.job.editor.every_word
+      ? Array.from({ length: end - start }, (_, at) => [start + at, start + at + 1, value])
+      : [[start, end, value]];
+    this.#cursor = end - 1;
+    this.#replace([...this.#unselected, ...added].sort(([a], [b]) => a - b));
+  }
+
+  confirm() {
+    const bare = this.#example.words.findIndex((_, at) => !this.#spanAt(at));
+    if (bare < 0 || !this.#connection.job.editor.every_word) return this.#onAnswer(this.#spans);
+    this.#select(bare, false);
+    toast("Every word needs a class.");
+  }
+
+  mark(value) {
+    return { remarks: h("span.swatch", { "data-hue": hue(this.#connection.job, value) }) };
+  }
+
+  get #selection() {
+    return this.#anchor === null ? [0, 0] : [Math.min(this.#anchor, this.#cursor), Math.max(this.#anchor, this.#cursor) + 1];
+  }
+
+  get #unselected() {
+    const [first, last] = this.#selection;
+    return this.#spans.filter(([start, end]) => end <= first || last <= start);
+  }
+
+  #spanAt(at) {
+    return this.#spans.find(([start, end]) => start <= at && at < end);
+  }
+
+  /** A word of a span selects all of that, ready for another class. */
+  #point({ target }, extend) {
+    const word = target.closest("[data-at]") ?? target.closest("mark")?.firstChild;
+    if (!word) return this.#replace(this.#spans);
+    const at = Number(word.dataset.at);
+    const [start, end] = this.#spanAt(at) ?? [at, at + 1];
+    if (!extend || this.#anchor === null) this.#anchor = start;
+    this.#select(extend && at < this.#anchor ? at : end - 1, true);
+    this.#pressed = at;
+  }
+
+  #drag({ target }) {
+    const at = Number(target.dataset.at);
+    if (Number.isNaN(at) || (at === this.#pressed && this.#anchor !== null)) return;
+    this.#anchor = this.#pressed ?? this.#anchor;
+    this.#pressed = null;
+    this.#select(at, true);
+  }
+
+  #select(at, extend) {
+    if (!extend || this.#anchor === null) this.#anchor = at;
+    this.#cursor = at;
+    this.#highlight()[at]?.scrollIntoView({ block: "nearest" });
+  }
+
+  #remove() {
+    this.#replace(this.#unselected);
+  }
+
+  #replace(spans) {
+    [this.#spans, this.#anchor] = [spans, null];
+    this.#draw();
+  }
+
+  #draw() {
+    const word = (text, at) => h("span", { "data-at": at }, text);
+    fill(this.stage, marked(this.#connection.job, this.#example.words, this.#spans, word));
+    this.#highlight();
+  }
+
+  #highlight() {
+    const [start, end] = this.#selection;
+    const words = this.stage.querySelectorAll("[data-at]");
+    words.forEach((word, at) => word.classList.toggle("selected", start <= at && at < end));
+    this.remove.disabled = this.#unselected.length === this.#spans.length;
+    return words;
+  }
+}
