@@ -3,25 +3,34 @@
 import argparse
 import sys
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
+from typing import Any, cast
 
 from al_lightning._files import write_whole
+from al_lightning.labels.files import conll
 from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.ballot import as_now
+from al_lightning.labels.files.controls import update_config
 from al_lightning.labels.files.folder import asked_in
-from al_lightning.labels.files.label_studio import update_config
+from al_lightning.labels.files.masks import MaskNames
 from al_lightning.labels.files.tables import table_bytes
+from al_lightning.labels.files.typed import cell_of
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
+from al_lightning.report.summary import class_counts, ranges
+from al_lightning.tasks import Segmentation, Task
+from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
 from al_lightning.tasks.spelling import Names
 
 _DISPUTES_SHOWN = 20
 _NAMELESS = "(no name)"
+Cell = Callable[[str, Value], object]  # writes the value of an id
 Rows = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
@@ -48,12 +57,16 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
     kind.add_argument("--history", action="store_true", help="every answer, replaced ones too")
     import_ = command("import", _import)
     import_.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="CSV or a Label Studio export"
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="CSV, a Label Studio export, CoNLL, a PNG mask or a folder of masks",
     )
     import_.add_argument("--correct", action="store_true", help="let them replace stored labels")
     correct = command("correct", _correct)
     correct.add_argument("id", metavar="ID")
-    correct.add_argument("label", metavar="LABEL", help="a class, or `skip` to withdraw the label")
+    correct.add_argument("label", metavar="LABEL", help="as in a file, or `skip` to withdraw it")
     reopen = command("reopen", _reopen)
     reopen.add_argument("ids", nargs="*", metavar="ID", help="by default, every skipped example")
     command("accept", _accept)
@@ -71,22 +84,32 @@ def _status(options: argparse.Namespace) -> None:
     """Count the labels, skips and open questions, and show annotators and disputes."""
     with _opened(options, "read") as job:
         records, values, pending = job.records, job.values().values(), job.records.pending()
-        counts = Counter(job.task.spell(value) for value in values if value is not None)
+        labels = [value for value in values if value is not None]
         queries = ", ".join(map(str, sorted({question.query for question in pending})))
         lines = [
             f"Store:       {job.store and job.store.path}",
+            *[f"Task:        {job.task.name}"] * (not job.task.has_one_class),
             f"Examples:    {job.ids.size}",
-            f"Labelled:    {counts.total()}",
-            f"Skipped:     {len(values) - counts.total()}",
+            f"Labelled:    {len(labels)}",
+            f"Skipped:     {len(values) - len(labels)}",
             f"Waiting:     {len(pending)}" + (f" (query {queries})" if pending else ""),
             f"Corrections: {sum(answer.kind == CORRECTION for answer in records.answers)}",
             f"Rounds:      {len(records.rounds)}",
-            "Labels per class:",
-            *(f"{counts[name]:>8}  {name}" for name in job.task.classes.names),
+            *_label_lines(job.task, labels),
             *_annotator_lines(job),
             *_dispute_lines(job),
         ]
     print("\n".join(lines))
+
+
+def _label_lines(task: Task, labels: list[Value]) -> Iterator[str]:
+    if task.has_classes:
+        yield "Labels per class:" if task.has_one_class else "Examples with each class:"
+        yield from (f"{count:>8}  {name}" for name, count in class_counts(task, labels).items())
+    elif labels:
+        yield "      lowest      median     highest  output"
+        for name, numbers in ranges(task, labels).items():
+            yield f"{''.join(f'{number:>12.6g}' for number in numbers)}  {name}"
 
 
 def _annotator_lines(job: LabelingJob) -> Iterator[str]:
@@ -119,24 +142,43 @@ def _some(names: list[str]) -> str:
 
 
 def _export(options: argparse.Namespace) -> None:
-    """Write the labels as CSV."""
+    """Write the labels as CSV, with masks in a folder beside it, or as a .conll file."""
+    output, masks = options.output, dict[Path, bytes]()
     with _opened(options, "read") as job:
-        table = _suspects if options.suspects else _history if options.history else _labels
-        header, rows = table(job)
-    content = table_bytes(header, rows, ids=job.ids)
-    if options.output is None:
+        task = job.task
+        names = MaskNames(job, job.records.known_ids()) if task.item == "pixel" else None
+
+        def cell(id_: str, value: Value) -> object:
+            if value is None or output is None or names is None:
+                return cell_of(task, value)
+            name = f"{output.stem}-masks/{names.name(id_)}"
+            if output.parent / name in masks:  # the history has several for an example
+                name = f"{name.removesuffix('.png')}.{len(masks)}.png"
+            masks[output.parent / name] = cast(Segmentation, task).png(value)
+            return name
+
+        if output is not None and output.suffix.lower() in conll.SUFFIXES:
+            rows: Sequence[Any] = _tagged(job, is_plain=not (options.suspects or options.history))
+            content = conll.conll_bytes(task, rows)
+        else:
+            table = _suspects if options.suspects else _history if options.history else _labels
+            header, rows = table(job, cell)
+            content = table_bytes(header, rows, ids=job.ids)
+    if output is None:
         sys.stdout.buffer.write(content)
         return
     # Even `--overwrite` must not let a slip of the hand replace the store itself.
-    if options.output.exists() and options.output.samefile(find_store(options.store)):
-        raise FileExistsError(f"{options.output} is the label store. Name another file.")
-    if options.output.exists() and not options.overwrite:
-        raise FileExistsError(
-            f"{options.output} exists, and may hold someone's answers. Name another file, or pass "
-            "--overwrite."
-        )
-    write_whole(options.output, content)
-    print(f"Wrote {len(rows)} rows to {options.output}")
+    if output.exists() and output.samefile(find_store(options.store)):
+        raise FileExistsError(f"{output} is the label store. Name another file.")
+    for path in (output, *masks):
+        if path.exists() and not options.overwrite:
+            raise FileExistsError(
+                f"{path} exists, and may hold someone's answers. Name another file, or pass "
+                "--overwrite."
+            )
+    for path, data in (*masks.items(), (output, content)):
+        write_whole(path, data)
+    print(f"Wrote {len(rows)} rows to {output}")
     if options.suspects:
         print(
             "Fill in `label` with the right class, or with `current` to confirm it. Then use "
@@ -144,25 +186,36 @@ def _export(options: argparse.Namespace) -> None:
         )
 
 
-def _labels(job: LabelingJob) -> Rows:
-    standing, spell = job.records.standing, job.task.spell
+def _labels(job: LabelingJob, cell: Cell) -> Rows:
+    standing = job.records.standing
     return ("id", "label", "round", "source"), [
-        (id_, spell(value), standing[id_][0].round, standing[id_][-1].source)
+        (id_, cell(id_, value), standing[id_][0].round, standing[id_][-1].source)
         for id_, value in job.values().items()
     ]
 
 
-def _history(job: LabelingJob) -> Rows:
-    spell = job.task.spell
+def _history(job: LabelingJob, cell: Cell) -> Rows:
     return ("id", "label", "round", "source", "kind", "annotator", "time"), [
-        (row.id, spell(row.value), row.round, row.source, row.kind, row.annotator, row.time[:19])
-        for row in job.records.answers
+        (a.id, cell(a.id, a.value), a.round, a.source, a.kind, a.annotator, a.time[:19])
+        for a in job.records.answers
     ]
 
 
-def _suspects(job: LabelingJob) -> Rows:
+def _tagged(job: LabelingJob, *, is_plain: bool) -> list[tuple[str, str, Value]]:
+    if job.task.item != "token" or not is_plain:
+        raise ValueError("A CoNLL file holds only the labels of a tagging job. Name a .csv file.")
+    labels = job.values().items()
+    rows = [(id_, job.shown(id_).text or "", tags) for id_, tags in labels if tags is not None]
+    if lacking := [id_ for id_, text, tags in rows if len(text.split()) < len(tags)]:
+        raise ValueError(f"The store lacks the words of {lacking!s:.100}. Name a .csv file.")
+    return rows
+
+
+def _suspects(job: LabelingJob, _: Cell) -> Rows:
     """The last round's suspects, less those that someone has corrected already."""
     records, values, spell = job.records, job.values(), job.task.spell
+    if not job.task.has_one_class:
+        raise ValueError(f"Suspects are found only in classification, and this is {job.task.name}.")
     if not records.rounds:
         raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
     suspects = [
@@ -192,19 +245,18 @@ class _KnownIds:
 
 
 def _import(options: argparse.Namespace) -> None:
-    """Store the answers in files: all of them or, if any is faulty, none."""
+    """Store the answers in files."""
     with _opened(options, "write") as job:
         skipped = {id_ for id_, value in job.values().items() if value is None}
         reader = AnswerReader(
-            job.task,
+            job,
             _KnownIds(job),
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         asked = asked_in(job.records)
         for path in options.files:
             reader.read(path, expected=asked(path))
-        with job.changing():
-            answers = job.answer(reader.news(job, correct=options.correct))
+        answers = reader.store(correct=options.correct)
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
     answers = [answer for answer in answers if answer.kind != WITHDRAWAL]
@@ -222,9 +274,9 @@ def _correct(options: argparse.Namespace) -> None:
             "has no answer to correct. `labels export` lists those that have, and `labels import` "
             "adds new ones",
         )
-        before, after = values[id_], job.task.read(options.label)
+        before, after = values[id_], job.fitted(id_, job.task.read(options.label))
         is_confirmed = any(row.kind == CORRECTION for row in job.records.standing[id_])
-        if spell(after) != spell(before) or not (is_confirmed or after is None):
+        if after != as_now(job.task, before) or not (is_confirmed or after is None):
             job.answer([Reply(id_, after, "correction", CORRECTION)])
     print(f"{id_}: {spell(before)} -> {spell(after)}")
 
@@ -257,7 +309,7 @@ def _classes(options: argparse.Namespace) -> None:
     with _opened(options, "write" if change else "read") as job:
         if change:
             job.change_classes(change, *names)
-            for remark in update_config(find_store(options.store).parent, job.task.classes):
+            for remark in update_config(find_store(options.store).parent, job.task):
                 warnings.warn(remark, stacklevel=2)
         classes = job.task.classes
     print("\n".join(classes.names))

@@ -161,9 +161,9 @@ def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[int, Value]:
     job = LabelingJob(task, ids)
     job.answer(Reply(ids[at], label, "start") for at, label in pool.labels.items())
     unknown = f"The data has ids such as {ids[0]!r}. Correct or delete it"
-    reader = AnswerReader(task, ids, unknown_id=unknown)
+    reader = AnswerReader(job, ids, unknown_id=unknown)
     reader.read(path)
-    job.answer(reader.news(job))
+    reader.store()
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
     return {ids.index(id_): value for id_, value in job.values().items()}

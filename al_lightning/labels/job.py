@@ -454,6 +454,8 @@ class LabelingJob:
         self.pose(questions)
         if self.store is not None and self.examples is not None and replies:
             self.store.note_fingerprints(self.examples.fingerprints(r.id for r in replies))
+            if task.item == "token":  # tags can't be exported or checked without their words
+                self.store.note_shown({reply.id: self.shown(reply.id) for reply in replies})
 
     def adopt(self, records: Records) -> None:
         """Add what only a checkpoint's or an earlier fit's ``records`` hold."""

@@ -15,6 +15,8 @@ from al_lightning._strings import compact
 from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.class_history import note_query
+from al_lightning.labels.files.conll import conll_bytes
+from al_lightning.labels.files.controls import CONFIG_NAME, control_of, update_config
 from al_lightning.labels.files.folder import (
     TASKS_SUFFIX,
     asked_in,
@@ -23,11 +25,15 @@ from al_lightning.labels.files.folder import (
     query_of,
     survey,
 )
+from al_lightning.labels.files.masks import FOLDER as MASKS
+from al_lightning.labels.files.masks import MaskNames
 from al_lightning.labels.files.tables import table_bytes
+from al_lightning.labels.files.typed import cell_of
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import Shown
+from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Oracle, Question
+from al_lightning.tasks import MultiLabel, Task
 
 
 class FileOracle(Oracle):
@@ -36,6 +42,7 @@ class FileOracle(Oracle):
     Each query is a file such as ``round-000.csv``, to fill in with a spreadsheet, and the same as
     tasks for Label Studio, whose exports are read from the folder too. A file that exists is never
     written to. Unless the data module has a ``store``, the label store lives in the folder.
+    Tags may be given in a CoNLL file too, and masks are PNG files in the subfolder ``masks``.
 
     Args:
         folder: Where queries and answers are kept.
@@ -63,22 +70,31 @@ class FileOracle(Oracle):
     def open(self, job: LabelingJob) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
         self._job = job
-        stores = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
-        paths, remarks = survey(self.folder, stores=stores)
+        ours = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
+        masks = self._masks() if job.task.item == "pixel" else []
+        names = MaskNames(job) if masks else None
+
+        def is_shown(path: Path) -> bool:
+            if names is None:
+                return True
+            is_ours = path.name in map(names.name, names.find(path.stem))
+            return is_ours and query_of(path.parent.name) is not None
+
+        ours |= {path.name for path in masks}
+        paths, remarks = survey(self.folder, ours=ours, is_shown=is_shown)
         numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
         job.first_free_query = max(numbers, default=-1) + 1
         asked = asked_in(job.records)
         reader = AnswerReader(
-            job.task,
+            job,
             job.records.known_ids(),
             unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
             "use `al-lightning labels import`",
         )
-        for path in paths:
+        for path in (*paths, *filter(Path.exists, masks)):
             reader.read(path, expected=asked(path), may_stray=True)
-        with job.changing():
-            job.answer(reader.news(job))
-        remarks += label_studio.update_config(self.folder, job.task.classes)
+        reader.store()
+        remarks += update_config(self.folder, job.task)
         if reader.flat_export and job.pending():
             reader.remarks.append(
                 f"{reader.flat_export}: Label Studio leaves skipped tasks out of JSON-MIN and CSV "
@@ -105,11 +121,23 @@ class FileOracle(Oracle):
 
     @override
     def instructions(self, questions: Sequence[Question]) -> str:
-        return (
-            f"Waiting for {len(questions)} labels. Fill in the `label` column of "
-            f"{' and '.join(map(str, self._by_file(questions)))}, with "
-            f"{self._job.task.skip_word!r} where an example can't be labelled. Then run this again."
-        )
+        task, files = self._job.task, list(self._by_file(questions))
+        listed = " and ".join(map(str, files))
+        skip = f"{task.skip_word!r} where an example can't be labelled"
+        how = f"Fill in the `label` column of {listed}, with {_hint(task)}{skip}"
+        if task.item == "pixel":
+            how = (
+                f"Save a PNG mask for each row of {listed}, as its column `mask` says. In `label`, "
+                f"type {skip}"
+            )
+        elif (words := files[0].with_suffix(".conll")).exists():
+            how += f". Or add the tags to {words}"
+        return f"Waiting for {len(questions)} labels. {how}. Then run this again."
+
+    def _masks(self) -> list[Path]:
+        """The folder of masks, which need not exist, and any that lie beside it."""
+        loose = (path for path in self.folder.glob("[!.]*") if path.suffix.lower() == ".png")
+        return [self.folder / MASKS, *sorted(loose)]
 
     def _by_file(self, questions: Sequence[Question]) -> dict[Path, list[Question]]:
         queries = defaultdict(list)
@@ -118,17 +146,15 @@ class FileOracle(Oracle):
         return queries
 
     def _write(self, path: Path, query: list[Question]) -> None:
-        classes = self._job.task.classes.names
-        shown = [
-            self._shown(question, path.with_suffix("") / f"{row:04d}.png")
-            for row, question in enumerate(query)
-        ]
+        job, task = self._job, self._job.task
+        ids = [question.id for question in query]
+        names = [f"{row:04d}.png" for row in range(len(query))]
+        if task.item == "pixel":
+            names = list(map(MaskNames(job).name, ids))
+        pairs = zip(query, names, strict=True)
+        shown = [self._shown(question, path.with_suffix("") / name) for question, name in pairs]
         images = all(item.file for item in shown)
-        if images:
-            contents = [str(item.file) for item in shown]
-            served = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
-        else:
-            served = contents = [item.text or item.file or "" for item in shown]
+        contents = [(item.file if images else item.text or item.file) or "" for item in shown]
         if not any(contents):
             warnings.warn(
                 f"{path} shows nothing of its examples but their ids, since they hold no text or "
@@ -136,30 +162,42 @@ class FileOracle(Oracle):
                 f"answered yet, delete this file and its {TASKS_SUFFIX} to get new ones.",
                 stacklevel=2,
             )
-        tasks = [
-            label_studio.task(
-                question.id,
-                "image" if images else "text",
-                content,
-                question.guess,
-                question.confidence,
-            )
-            for question, content in zip(query, served, strict=True)
+        posed = [job.records.asked[id_][-1] for id_ in ids]
+        last: list[object] = [
+            "" if question.guess is None else cell_of(task, record.guess)
+            for question, record in zip(query, posed, strict=True)
         ]
-        rows = [
-            (question.id, "", content, question.guess or "")
-            for question, content in zip(query, contents, strict=True)
-        ]
-        header = ("id", "label", "file" if images else "text", "guess")
-        note_query(self._job, query[0].query)
-        config = self.folder / label_studio.CONFIG_NAME
-        for target, data in (  # the CSV file comes last: once it exists, the query is complete
-            (config, label_studio.config(classes, images=images)),
-            (path.with_suffix(TASKS_SUFFIX), json.dumps(tasks, indent=1).encode()),
-            (path, table_bytes(header, rows, ids=self._job.ids)),
-        ):
+        header, files = ["id", "label", "file" if images else "text", "guess"], {}
+        if task.item == "pixel":
+            header[-1], last = "mask", [str(self.folder / MASKS / name) for name in names]
+            (self.folder / MASKS).mkdir(parents=True, exist_ok=True)
+        else:
+            files = self._for_label_studio(path, posed, contents, images=images)
+        if task.item == "token" and all(contents) and not images:
+            blank = ((id_, text, ()) for id_, text in zip(ids, contents, strict=True))
+            files[path.with_suffix(".conll")] = conll_bytes(task, blank)
+        # The CSV file comes last: once it exists, the query is complete.
+        rows = zip(ids, [""] * len(ids), contents, last, strict=True)
+        files[path] = table_bytes(header, rows, ids=job.ids)
+        note_query(job, query[0].query)
+        for target, data in files.items():
             if not target.exists():
                 write_whole(target, data)
+
+    def _for_label_studio(
+        self, path: Path, posed: list[QuestionRecord], contents: list[str], *, images: bool
+    ) -> dict[Path, bytes]:
+        control, field = control_of(self._job.task), "image" if images else "text"
+        if images:
+            contents = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
+        tasks = [
+            label_studio.task(row.id, field, content, control, row.guess, row.confidence)
+            for row, content in zip(posed, contents, strict=True)
+        ]
+        return {
+            self.folder / CONFIG_NAME: control.config(images=images),
+            path.with_suffix(TASKS_SUFFIX): json.dumps(tasks, indent=1).encode(),
+        }
 
     def _shown(self, question: Question, path: Path) -> Shown:
         """An example that has neither a file nor a text is saved as a picture at ``path``."""
@@ -171,6 +209,14 @@ class FileOracle(Oracle):
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path)
         return Shown(file=str(path))
+
+
+def _hint(task: Task) -> str:
+    if isinstance(task, MultiLabel):
+        return f"`|` between classes, {task.none_word!r} where none applies, and "
+    if not task.has_classes and len(task.classes) > 1:
+        return f"numbers as {'|'.join(task.classes.names):.200}, and "
+    return "a tag for each word, and " * (task.item == "token")
 
 
 def _below_working_folder(file: str) -> str:

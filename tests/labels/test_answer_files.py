@@ -24,9 +24,9 @@ def answers(content, *, classes=CLASSES, ids=IDS, stored=(), name="answers.csv",
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     job = memory_job(classes, stored)
-    reader = AnswerReader(job.task, ids, unknown_id="Correct it")
+    reader = AnswerReader(job, ids, unknown_id="Correct it")
     reader.read(Path(name))
-    return {reply.id: reply.value for reply in reader.news(job, **options)}
+    return {reply.id: reply.value for reply in reader.store(**options)}
 
 
 @pytest.mark.parametrize("form", spreadsheets.FORMS)

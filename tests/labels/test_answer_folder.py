@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from al_lightning.labels.files import label_studio
+from al_lightning.labels.files.controls import Choice
 from al_lightning.labels.job import Reply
 from al_lightning.labels.records import CORRECTION, RELABEL
+from al_lightning.tasks import Classification
 from tests import spreadsheets
 from tests.labels.answer_folder import Folder, annotation, tasks
 
@@ -163,7 +164,9 @@ def test_the_labelling_config_follows_the_classes_until_it_is_edited(folder):
     with folder.job() as job:
         job.change_classes("merge", "puppy", "dog")
     assert "paste it again" in folder.run()[0]
-    assert path.read_bytes() == label_studio.config(["cat", "dog", "bird"], images=False)
+    assert path.read_bytes() == Choice(Classification.of(["cat", "dog", "bird"])).config(
+        images=False
+    )
     path.write_text(edited := path.read_text().replace('"cat"', '"cat" hotkey="c"'))
     assert folder.run() == []
     with folder.job() as job:

@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.controls import Choice
 from al_lightning.labels.files.tables import FileFaults
+from al_lightning.tasks import Classification
 from tests import spreadsheets
 from tests.labels.answer_folder import annotation, memory_job, tasks
 
@@ -64,11 +65,11 @@ EXPORTS = {"full.json": json.dumps(full()), "min.json": json.dumps(flat()), "fla
 
 def read(files):
     job = memory_job(CLASSES)
-    reader = AnswerReader(job.task, VOTES, unknown_id="Correct it")
+    reader = AnswerReader(job, VOTES, unknown_id="Correct it")
     for name, content in files.items():
         Path(name).write_text(content)
         reader.read(Path(name))
-    return {reply.id: reply.value for reply in reader.news(job)}, reader.remarks
+    return {reply.id: reply.value for reply in reader.store()}, reader.remarks
 
 
 @pytest.mark.parametrize("names", [*([name] for name in EXPORTS), list(EXPORTS)])
@@ -107,7 +108,7 @@ def test_faults(content, message):
 
 def test_class_names_stay_text_in_the_config():
     classes = ['"><script>', "a & b", "$text"]
-    view = ElementTree.fromstring(label_studio.config(classes, images=False))
+    view = ElementTree.fromstring(Choice(Classification.of(classes)).config(images=False))
     assert [element.tag for element in view.iter()] == ["View", "Text", "Choices", *["Choice"] * 3]
     choices = list(view.iter("Choice"))
     assert [choice.get("alias", choice.get("value")) for choice in choices] == classes

@@ -1,13 +1,15 @@
 """Reading answers from files: all are checked, and all faults listed, before any is stored."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-from al_lightning.labels.files import label_studio, one_column
+from al_lightning.labels.files import conll, label_studio, one_column
 from al_lightning.labels.files.ballot import Ballot, Entry, Source, as_now, plain_news
 from al_lightning.labels.files.class_history import ClassHistory, query_classes
+from al_lightning.labels.files.controls import CONFIG_NAME, Given, Typed, control_of, placed
 from al_lightning.labels.files.folder import (
     ANSWER_SUFFIXES,
     TASKS_SUFFIX,
@@ -15,6 +17,7 @@ from al_lightning.labels.files.folder import (
     query_of,
 )
 from al_lightning.labels.files.label_studio import Export
+from al_lightning.labels.files.masks import MaskNames, mask_files
 from al_lightning.labels.files.tables import (
     WORKBOOK_SUFFIXES,
     FileFaults,
@@ -23,13 +26,14 @@ from al_lightning.labels.files.tables import (
     parse_table,
     read_text,
 )
+from al_lightning.labels.files.typed import decimal_reader, label_test
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import AnswerRecord
-from al_lightning.tasks import Task
-from al_lightning.tasks.spelling import SKIP_WORDS, Names, looks_rounded, loose
+from al_lightning.tasks.base import Example, Value
+from al_lightning.tasks.spelling import Names, looks_rounded, loose
 
 MAX_BYTES = 200_000_000
-_QUERY_COLUMNS = {"id", "label", "text", "file", "guess", "annotator"}
+_QUERY_COLUMNS = {"id", "label", "text", "file", "guess", "annotator", "mask"}
 _NO_ANSWERS = {"id", "label", "guess", "annotator", "current", "score", "round"}
 _UNDECODED = "\ufffd"
 
@@ -45,30 +49,34 @@ class AnswerReader:
         remarks: What the user should hear of, although it stops nothing.
     """
 
-    def __init__(self, task: Task, ids: Iterable[str], *, unknown_id: str) -> None:
+    def __init__(self, job: LabelingJob, ids: Iterable[str], *, unknown_id: str) -> None:
         self.faults: list[str] = []
         self.remarks: list[str] = []
         self.flat_export: Path | None = None
-        self._task, self._ids, self._unknown_id = task, Names(ids), unknown_id
-        self._classes = ClassHistory(task)
-        names = Names([*task.classes.names, *task.classes.former, *SKIP_WORDS])
-        self._is_name = cache(lambda cell: bool(names.matches(cell)))
-        # Until `news` knows when each was typed, an entry's label is its cell.
+        self._job, self._task, self._unknown_id = job, job.task, unknown_id
+        self._every_id, self._ids = ids, Names(ids)
+        self._classes, self._is_label = ClassHistory(job.task), cache(label_test(job.task))
+        # Until `_by_id` knows when each was typed, an entry's label is its cell.
         self._entries: list[Entry] = []
         self._guesses: list[Entry] = []
         self._drafts: dict[Path, list[str]] = {}
+        self._bad: dict[str, str] = {}  # the faults that concern one answer alone, and its id
 
     def read(self, path: Path, *, expected: Iterable[str] = (), may_stray: bool = False) -> None:
-        """Take in one file. Its ids are looked up among ``expected`` first.
+        """Take in one file, or a folder of masks. Ids are looked up among ``expected`` first.
 
         With ``may_stray``, a file that was never meant to hold answers is a remark, and no fault.
         """
         suffix, entries, faults = path.suffix.lower(), len(self._entries), len(self.faults)
-        is_tasks = path.name.endswith(TASKS_SUFFIX)
+        if self._task.item == "pixel" and (path.is_dir() or suffix == ".png"):
+            for file, name in mask_files(path) if path.is_dir() else [(path, None)]:
+                self._add_mask(file, name)
+            return
+        meant = ANSWER_SUFFIXES + conll.SUFFIXES * (self._task.item == "token")
         try:
             self._read(path, Names(expected))
         except FileFaults as error:
-            is_meant = suffix in (*ANSWER_SUFFIXES, *WORKBOOK_SUFFIXES) and not is_tasks
+            is_meant = suffix in meant + WORKBOOK_SUFFIXES and not path.name.endswith(TASKS_SUFFIX)
             is_foreign = isinstance(error, ForeignFile) and not is_query_file(path)
             if may_stray and (is_foreign or not is_meant):
                 self.remarks.append(f"No answer is read from {error.faults[0]}")
@@ -76,13 +84,30 @@ class AnswerReader:
                 self.faults += error.faults
             return
         own = self.faults[faults:]
-        if may_stray and suffix not in ANSWER_SUFFIXES and own and len(self._entries) == entries:
+        if may_stray and suffix not in meant and own and len(self._entries) == entries:
             self.remarks.append(f"No answer is read from {own[0]}")
             del self.faults[faults:]
 
-    def news(self, job: LabelingJob, *, correct: bool = False) -> list[Reply]:
-        """The answers that ``job`` lacks. With ``correct``, they may replace its labels."""
-        history = defaultdict(list)
+    def store(self, *, correct: bool = False) -> list[AnswerRecord]:
+        """Store the answers that the job lacks. With ``correct``, they may replace its labels.
+
+        Raises:
+            FileFaults: Before anything is stored. But where a label is more than a class, a bad
+                one casts no doubt on the other examples' answers, which are stored first.
+        """
+        with self._job.changing():
+            replies = self._news(correct)
+            if self.faults and (self._task.has_one_class or {*self.faults} - self._bad.keys()):
+                raise FileFaults(self.faults)
+            spoilt = {*self._bad.values()}
+            stored = self._job.answer([reply for reply in replies if reply.id not in spoilt])
+        if self.faults:
+            raise FileFaults([*self.faults, "The answers about the other examples were kept."])
+        self._remark_on_unanswered(self._job, {*self._job.values()})
+        return stored
+
+    def _news(self, correct: bool) -> list[Reply]:
+        job, history = self._job, defaultdict(list)
         for row in job.records.answers:
             history[row.id].append(row)
         values, replies = job.values(), []
@@ -95,19 +120,19 @@ class AnswerReader:
             replies += ballot.news(entries)
             self.faults += ballot.faults
             self.remarks += ballot.remarks
-        if self.faults:
-            raise FileFaults(self.faults)
-        self._remark_on_unanswered(job, {*values, *(reply.id for reply in replies)})
         return replies
 
     def _read(self, path: Path, expected: Names) -> None:
         # Only ids, labels and names are read, so other cells need not be UTF-8.
         text, suffix = read_text(path, limit=MAX_BYTES, errors="replace"), path.suffix.lower()
         source = Source(path, path.stat().st_mtime, query_of(path.name))
+        if self._task.item == "token" and (suffix in conll.SUFFIXES or self._is_conll(text)):
+            self._add_conll(source, text)
+            return
         if suffix == ".json" or (suffix not in ANSWER_SUFFIXES and text.lstrip()[0] in "[{"):
             self._add_export(source, label_studio.read_json(path, text), self._ids.matches)
             return
-        table = one_column.answered_beside(path, text, self._is_name) or parse_table(
+        table = one_column.answered_beside(path, text, self._is_label) or parse_table(
             path, text, keys=("id", label_studio.KEY), used=("label", "annotator")
         )
         if label_studio.KEY in table.columns:
@@ -127,13 +152,14 @@ class AnswerReader:
         source = source._replace(lists_suspects={"current", "guess"} <= {*table.columns})
         if table.columns[:2] == ["id", "label"]:
             for number, row in table.rows.items():
-                table.rows[number] = one_column.unwrapped(row, self._is_name)
+                table.rows[number] = one_column.unwrapped(row, self._is_label)
         find = self._finder(table, "id", expected, rows_repeat=False)
-        blank = []
+        blank, as_meant = [], self._cell_reader(path, table)
         for number, row in table.rows.items():
             name, place = row.get("annotator", "").strip() or None, f"row {number}"
             if row["label"].strip():
-                self._add(Entry(row["id"], row["label"], source, place, name), find)
+                entry = Entry(row["id"], row["label"], source, place, name)
+                self._add(entry, find, partial(as_meant, row))
                 continue
             blank.append(row)
             if row.get("guess", "").strip() and len(ids := expected.matches(row["id"])) == 1:
@@ -145,10 +171,12 @@ class AnswerReader:
             and (cells := [row[column] for row in blank if row[column].strip()])
         }
         for column, cells in filled.items():
-            if 2 * sum(map(self._is_name, cells)) > len(cells):
+            is_ours = column in _QUERY_COLUMNS and not self._task.has_one_class
+            if not is_ours and 2 * sum(map(self._is_label, cells)) > len(cells):
+                what = "classes" if self._task.has_classes else "numbers"
                 which = f"the column {column!r}" if column else "a column without a name"
                 self.remarks.append(
-                    f"{path}: {which} holds classes where `label` is empty, and is not read. If "
+                    f"{path}: {which} holds {what} where `label` is empty, and is not read. If "
                     "they are answers, move them into `label`."
                 )
                 return
@@ -156,33 +184,106 @@ class AnswerReader:
         if len(blank) == len(table.rows) and not is_untouched and not table.faults:
             self.remarks.append(f"No answer is read from {path}: its column `label` is empty.")
 
+    def _cell_reader(self, path: Path, table: Table) -> Callable[[dict[str, str], str], str]:
+        """Gives a row's answer about an id, where that depends on the rest of its file."""
+        cells = (row["label"] for row in table.rows.values())
+        as_meant = str if self._task.has_classes else decimal_reader(cells)
+        after = [*table.columns, None][table.columns.index("label") + 1]
+        task = self._task
+        may_spill = after in ("text", "file") and not (task.has_one_class or task.is_dense)
+
+        def read(row: dict[str, str], id_: str) -> str:
+            if task.item == "pixel" and row["label"].strip().lower().endswith(".png"):
+                return str(path.parent / row["label"].strip())
+            beside = row[str(after)].strip() if may_spill else ""
+            if beside and self._is_label(beside) and beside != self._job.shown(id_).text:
+                raise ValueError(
+                    f"the answer goes on in the column {after!r}, with {beside!r:.80}. Put quotes "
+                    "around an answer that holds the file's separator"
+                )
+            return as_meant(row["label"])
+
+        return read
+
     def _add_export(self, source: Source, export: Export, find: Callable[[str], list[str]]) -> None:
-        path, annotations = source.path, export.annotations
-        tags, count = label_studio.class_tags(annotations, self._is_name), 0
+        path, annotations, control = source.path, export.annotations, control_of(self._task)
+        tags = label_studio.answer_tags(annotations, control.kind, control.fits(self._is_label))
+        others = sorted({tag for annotation in annotations for tag in annotation.given})
+        is_foreign, count = bool(others) and not tags, 0
         self._drafts[path] = list(export.drafts)
+
+        def read(given: Given, _: str) -> Typed:
+            return control.answer(given)
+
         for annotation in annotations:
             self.flat_export = path if annotation.flat else None
-            chosen = {tag: annotation.choices[tag] for tag in tags if tag in annotation.choices}
-            cells = list(dict.fromkeys(cell for own in chosen.values() for cell in own))
-            cells = [self._task.spell(None)] if annotation.is_cancelled else cells
-            count += bool(cells)
-            if len(cells) == 1:
+            given = {tag: annotation.given[tag] for tag in tags if tag in annotation.given}
+            if annotation.is_cancelled or given or (control.may_be_empty and not is_foreign):
+                count, skip = count + 1, self._task.spell(None)
                 place, name = annotation.place, annotation.annotator
-                self._add(Entry(annotation.id, cells[0], source, place, name, annotation), find)
-            elif cells and not annotation.is_rejected:
-                cure = "Choose one" if len(chosen) == 1 else "Name the tag that counts `label`"
-                self.faults.append(
-                    f"{path}, {annotation.place}: several classes are chosen, {chosen}. {cure}."
-                )
-        others = sorted({tag for annotation in annotations for tag in annotation.choices})
-        if others and not tags:
+                entry = Entry(annotation.id, skip, source, place, name, annotation)
+                self._add(entry, find, None if annotation.is_cancelled else partial(read, given))
+        if is_foreign:
+            what = "a class" if self._task.has_classes else "a number"
             self.remarks.append(
-                f"No label is read from {path}: none of its tags {others!s:.200} holds a class. "
-                f"Use the classes of {label_studio.CONFIG_NAME}."
+                f"No label is read from {path}: none of its tags {others!s:.200} holds {what}. "
+                f"Use the {'classes' if self._task.has_classes else 'tags'} of {CONFIG_NAME}."
             )
         elif not count and not (export.is_query and path.name.endswith(TASKS_SUFFIX)):
-            reason = "no annotation has a class chosen" if annotations else "it has no annotations"
+            what = "a class chosen" if self._task.has_classes else "a number"
+            reason = f"no annotation has {what}" if annotations else "it has no annotations"
             self.remarks.append(f"No answer is read from {path}: {reason}.")
+
+    def _is_conll(self, text: str) -> bool:
+        """Such files are often called .txt or .tsv."""
+        head = text[:5000]
+        tags = [tag for sentence in conll.sentences([head]) for tag in sentence.tags]
+        has_header = re.search(r"(?im)^\W*(al_)?id\W.*\blabel\b", head)
+        return not has_header and 2 * sum(map(self._is_label, filter(None, tags))) > len(tags)
+
+    def _add_conll(self, source: Source, text: str) -> None:
+        count = 0
+        for sentence in conll.sentences([text]):
+            if not any(sentence.tags):
+                continue
+            count, place, facts = count + 1, f"line {sentence.line}", sentence.facts
+            ids = [facts["id"]] if "id" in facts else self._by_text[conll.squeezed(*sentence.words)]
+            if not ids:
+                self.faults.append(
+                    f"{source.path}, {place}: no query holds the text "
+                    f"{' '.join(sentence.words)!r:.80}. Restore it, or put `# id = ...` above it."
+                )
+            for id_ in ids:
+                entry = Entry(id_, "", source, place, facts.get("annotator") or None)
+                self._add(entry, self._ids.matches, partial(self._tags_of, sentence))
+        if not count and not is_query_file(source.path.with_suffix(".csv")):
+            self.remarks.append(f"No answer is read from {source.path}: no word has a tag.")
+
+    def _tags_of(self, sentence: conll.Sentence, id_: str) -> Typed:
+        return conll.typed(self._task, sentence, self._job.shown(id_).text)
+
+    @cached_property
+    def _by_text(self) -> dict[str, list[str]]:
+        ids = defaultdict(list)
+        for id_ in self._every_id if self._job.examples else self._job.records.known_ids():
+            ids[conll.squeezed(self._job.shown(id_).text or "")].append(id_)
+        return ids
+
+    def _add_mask(self, path: Path, annotator: str | None) -> None:
+        if path.suffix.lower() != ".png":
+            self.remarks.append(f"{path} is not read. If it is a mask, save it as a PNG file.")
+        elif len(ids := self._mask_names.find(path.stem)) == 1:
+            source = Source(path, path.stat().st_mtime, None)
+            self._add(Entry(ids[0], str(path), source, "", annotator), lambda id_: [id_])
+        else:
+            problem = f"could be the mask of any of {ids}" if ids else "is named after no example"
+            fault = f"{path} {problem}. Give it the name in its query's column `mask`."
+            self.faults.append(fault)
+            self._bad[fault] = ""
+
+    @cached_property
+    def _mask_names(self) -> MaskNames:
+        return MaskNames(self._job, self._every_id)
 
     def _finder(
         self, table: Table, column: str, expected: Names, *, rows_repeat: bool
@@ -210,7 +311,13 @@ class AnswerReader:
 
         return find
 
-    def _add(self, entry: Entry, find: Callable[[str], list[str]]) -> None:
+    def _add(
+        self,
+        entry: Entry,
+        find: Callable[[str], list[str]],
+        answer: Callable[[str], Typed] | None = None,
+    ) -> None:
+        """``answer`` gives the label in place of the entry's own, once its id is known."""
         cell, ids, problems = entry.id, find(entry.id), []
         if len(ids) != 1 and looks_rounded(cell):
             problems.append(
@@ -223,17 +330,27 @@ class AnswerReader:
             problems.append(
                 f"the id {cell!r} could be any of {ids}. Restore it, with an apostrophe in front"
             )
-        try:
-            self._classes.readings(entry.label)
-        except ValueError as error:
-            if entry.annotation and entry.annotation.is_rejected:
-                return
-            problems.append(_misspelt(entry.label, str(error)))
         if entry.annotator and _UNDECODED in entry.annotator:
             problems.append(_misspelt(entry.annotator, ""))
         self.faults += [f"{entry.where}: {problem}." for problem in problems]
-        if not problems:
-            self._entries.append(entry._replace(id=ids[0]))
+        if problems and self._task.is_dense:
+            return
+        entry = entry._replace(id=ids[0] if ids else cell)
+        try:
+            typed = entry.label if answer is None else answer(entry.id)
+            if isinstance(typed, tuple):
+                text = self._job.shown(entry.id).text
+                typed = self._classes.tags([placed(r, text) for r in typed], Example(text=text))
+            self._classes.readings(typed)
+        except ValueError as error:
+            if not (entry.annotation and entry.annotation.is_rejected):
+                self._refuse(entry, str(error))
+        else:
+            self._entries += [entry._replace(label=typed)] * (not problems)
+
+    def _refuse(self, entry: Entry, problem: str) -> None:
+        self.faults.append(fault := f"{entry.where}: {_misspelt(entry.label, problem)}.")
+        self._bad[fault] = entry.id
 
     def _by_id(
         self, job: LabelingJob, history: dict[str, list[AnswerRecord]]
@@ -242,27 +359,34 @@ class AnswerReader:
         written, name_of = query_classes(job), self._annotators(job)
         entries = defaultdict(list)
         for entry in self._entries:
-            source, name = entry.source, name_of.get(entry.annotator)
-            if not self._classes.has_changed:
-                (label,) = self._classes.readings(entry.label).values()
-                entries[entry.id].append(entry._replace(label=label, annotator=name))
-                continue
-            since = None if source.query is None else written.get(str(source.query), 0)
-            stored = [
-                as_now(self._task, row.value)
-                for row in history[entry.id]
-                if row.source == source.path.name
-                or (entry.annotation and row.annotator in (None, name))
-                or (source.query is not None and source.query == row.query)
-            ]
-            if entry.annotation and entry.annotation.updated:
-                source = source._replace(saved=entry.annotation.updated)
             try:
-                label = self._classes.meant(entry.label, source, since, stored)
-                entries[entry.id].append(entry._replace(label=label, annotator=name))
+                label = self._meant(entry, name_of.get(entry.annotator), written, history[entry.id])
+                if not any(row.value == label for row in history[entry.id]):
+                    label = job.fitted(entry.id, label)
             except ValueError as error:
-                self.faults.append(f"{entry.where}: {error}.")
+                self._refuse(entry, str(error))
+                continue
+            name = name_of.get(entry.annotator)
+            entries[entry.id].append(entry._replace(label=label, annotator=name))
         return entries
+
+    def _meant(
+        self, entry: Entry, name: str | None, written: dict[str, int], rows: list[AnswerRecord]
+    ) -> Value:
+        if not self._classes.has_changed:
+            return next(iter(self._classes.readings(entry.label).values()))
+        source = entry.source
+        since = None if source.query is None else written.get(str(source.query), 0)
+        stored = [
+            as_now(self._task, row.value)
+            for row in rows
+            if row.source == source.path.name
+            or (entry.annotation and row.annotator in (None, name))
+            or (source.query is not None and source.query == row.query)
+        ]
+        if entry.annotation and entry.annotation.updated:
+            source = source._replace(saved=entry.annotation.updated)
+        return self._classes.meant(entry.label, source, since, stored)
 
     def _annotators(self, job: LabelingJob) -> dict[str | None, str]:
         """Label Studio names a user by a number or an address, and people vary their capitals."""
@@ -291,7 +415,7 @@ class AnswerReader:
                 )
         overtyped: dict[Path, str] = {}
         for entry in self._guesses:
-            if entry.id not in answered and self._is_name(entry.label):
+            if entry.id not in answered and self._is_label(entry.label):
                 guesses = [as_now(self._task, q.guess) for q in job.records.asked.get(entry.id, ())]
                 readings = self._classes.readings(entry.label).values()
                 if not any(value is not None and value in guesses for value in readings):

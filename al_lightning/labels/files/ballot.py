@@ -49,7 +49,7 @@ class Entry(NamedTuple):
 
     @property
     def where(self) -> str:
-        return f"{self.source.path}, {self.place}"
+        return f"{self.source.path}, {self.place}" if self.place else str(self.source.path)
 
 
 class Version(NamedTuple):
@@ -109,6 +109,7 @@ class Ballot:
         self._pending = [q.query for q in questions if job.records.is_pending(q)]
         self._relabels = [q.query for q in questions if q.purpose == RELABEL]
         self._wants_opinion = any(query in self._relabels for query in self._pending)
+        self._can_tie = job.task.has_one_class  # other tasks have a median, or a vote on each part
         self._tie: list[Entry] = []
         self._replies: list[Reply] = []
 
@@ -204,7 +205,8 @@ class Ballot:
         new = self._not_stored_nameless([vote for vote in votes if _is_label(vote)], entries)
         by_name = [vote for vote in new if vote.annotator]
         has_votes = len(new) < sum(map(_is_label, votes)) or any(map(_version, self._rows))
-        if is_settled or self._wants_opinion or (has_votes and self._current is not None):
+        is_decided = is_settled or (has_votes and self._current is not None)
+        if is_decided or self._wants_opinion or not self._can_tie:
             pass
         elif len(leaders := _leaders(by_name)) > 1 and all(vote.annotation for vote in by_name):
             self._tie, new = leaders, [vote for vote in new if not vote.annotator]

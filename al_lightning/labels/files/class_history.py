@@ -11,7 +11,7 @@ from al_lightning.labels.files.ballot import Source, as_now
 from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.job import LabelingJob
 from al_lightning.tasks import Task
-from al_lightning.tasks.base import Value
+from al_lightning.tasks.base import Example, Value
 from al_lightning.tasks.classes import Classes
 
 _FACT = "query_classes"  # for each query file, how many class changes preceded it
@@ -54,6 +54,16 @@ class ClassHistory:
                 with suppress(ValueError):
                     self._readings[cell][count] = as_now(self._task, task.read(cell))
         return self._readings[cell] or {0: self._task.read(cell)}
+
+    def tags(self, spans: list[tuple[int, int, str]], example: Example) -> str:
+        """The cell that says what spans of characters do, in the last list that has their types."""
+        faults = []
+        for task in reversed(self._lists.values()):
+            try:
+                return task.spell(task.fitted(task.parse(spans), example))
+            except ValueError as fault:
+                faults.append(fault)
+        raise faults[0]
 
     def meant(
         self, cell: str, source: Source, since: int | None, stored: Collection[Value]

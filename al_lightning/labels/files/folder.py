@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from al_lightning.labels.files.label_studio import CONFIG_NAME
+from al_lightning.labels.files import conll
+from al_lightning.labels.files.controls import CONFIG_NAME
 from al_lightning.labels.files.tables import WORKBOOK_SUFFIXES
 from al_lightning.labels.records import Records
 
 TASKS_SUFFIX = ".tasks.json"
 ANSWER_SUFFIXES = (".csv", ".tsv", ".json")
-_OTHER_TEXT = (".txt", ".tab", "")  # a target storage's files have no suffix
-_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp")
-_LITTER = re.compile(r"\..*|~\$.*|~.*\.tmp|thumbs\.db|desktop\.ini|__macosx|icon\r|@eadir", re.I)
+_OTHER_TEXT = (".txt", ".tab", *conll.SUFFIXES, "")  # a target storage's files have no suffix
+PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp")
+LITTER = re.compile(r"\..*|~\$.*|~.*\.tmp|thumbs\.db|desktop\.ini|__macosx|icon\r|@eadir", re.I)
 _QUERY = re.compile(r"(?<![a-z])round-(\d+)", re.IGNORECASE)
 _STORE_ENDINGS = re.compile(r"(\.lock|-journal|\.v\d+\.bak)$")
 
@@ -43,19 +44,22 @@ def is_query_file(path: Path) -> bool:
     return (query := query_of(path.name)) is not None and path.name.lower() == query_name(query)
 
 
-def survey(folder: Path, *, stores: Collection[str]) -> tuple[list[Path], list[str]]:
+def survey(
+    folder: Path, *, ours: Collection[str], is_shown: Callable[[Path], bool]
+) -> tuple[list[Path], list[str]]:
     """The files to read, oldest first, and a remark on each other one that isn't ours or litter.
 
     Args:
-        stores: The names of the label stores that belong in the folder.
+        ours: The names that belong in the folder, such as its label store's.
+        is_shown: Whether a picture in a subfolder is there only to be looked at.
     """
     saved, remarks = {}, []
     for path in sorted(folder.glob("*")):
         name = path.name
-        if _LITTER.fullmatch(name) or _STORE_ENDINGS.sub("", name) in (*stores, CONFIG_NAME):
+        if LITTER.fullmatch(name) or _STORE_ENDINGS.sub("", name) in (*ours, CONFIG_NAME):
             continue
         if path.is_dir():
-            if inner := _first_document(path):
+            if inner := _first_document(path, is_shown):
                 remarks.append(
                     f"{inner} is not read, nor is anything else in a subfolder. If it holds "
                     f"answers, move it into {folder}."
@@ -79,10 +83,11 @@ def survey(folder: Path, *, stores: Collection[str]) -> tuple[list[Path], list[s
     return sorted(saved, key=lambda path: (saved[path], path)), remarks
 
 
-def _first_document(folder: Path) -> Path | None:
+def _first_document(folder: Path, is_shown: Callable[[Path], bool]) -> Path | None:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _LITTER.fullmatch(name))
+        folders[:] = sorted(name for name in folders if not LITTER.fullmatch(name))
         for name in sorted(names):
-            if not name.lower().endswith(_PICTURES) and not _LITTER.fullmatch(name):
-                return Path(parent, name)
+            path = Path(parent, name)
+            if not (LITTER.fullmatch(name) or (name.lower().endswith(PICTURES) and is_shown(path))):
+                return path
     return None

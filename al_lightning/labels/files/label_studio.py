@@ -1,4 +1,4 @@
-"""Label Studio's formats: tasks and a labelling config out, exports and storage files in."""
+"""Label Studio's formats: tasks out, exports and storage files in."""
 
 import json
 import math
@@ -9,16 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
-from xml.etree import ElementTree
 
-from al_lightning._files import write_whole
+from al_lightning.labels.files.controls import CONTROL, Choice, Region
 from al_lightning.labels.files.tables import FileFaults, ForeignFile, Table
-from al_lightning.tasks.classes import Classes
+from al_lightning.tasks.base import Value
 from al_lightning.tasks.spelling import loose
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
-CONFIG_NAME = "label-studio.xml"
-_CONTROL = "label"
 _MODEL_VERSION = "al-lightning"  # a project shows the predictions of one version only
 _NO_CONTROLS = {
     *(KEY, "id", "text", "image", "file", "guess", "agreement", "annotator", "annotation_id"),
@@ -31,7 +28,7 @@ class Annotation(NamedTuple):
     """What one person has submitted for a task. Times are in seconds since 1970, or 0.
 
     Attributes:
-        choices: What is chosen under each ``Choices`` tag.
+        given: The names, numbers or regions under each ``Choices``, ``Number`` or ``Labels`` tag.
         number: Unique within one install. ``unique_id`` is so everywhere, but flat exports lack it.
         user: The number of an ``annotator`` who is named by an address.
         flat: Whether it is from JSON-MIN or CSV, which leave out cancelled annotations and reviews.
@@ -39,7 +36,7 @@ class Annotation(NamedTuple):
 
     id: str
     place: str
-    choices: dict[str, list[str]]
+    given: dict[str, list[Any]]
     number: str | None
     unique_id: str | None
     annotator: str | None
@@ -66,55 +63,18 @@ def local_file_url(relative_path: str) -> str:
     return f"/data/local-files/?d={quote(relative_path)}"
 
 
-def config(classes: Sequence[str], *, images: bool) -> bytes:
-    """The labelling config for our tasks."""
-    view = ElementTree.Element("View")
-    field = "image" if images else "text"
-    ElementTree.SubElement(view, field.title(), name=field, value=f"${field}")
-    choices = ElementTree.SubElement(view, "Choices", name=_CONTROL, toName=field, choice="single")
-    for name in classes:
-        choice = ElementTree.SubElement(choices, "Choice", value=name.replace("$", "＄"))
-        if "$" in name:  # in a value, $ names a field of the task; an alias is stored as it is
-            choice.set("alias", name)
-    ElementTree.indent(view)
-    return ElementTree.tostring(view, encoding="unicode").encode()
-
-
-def update_config(folder: Path, classes: Classes) -> list[str]:
-    """Bring our config in ``folder`` up to date, but not an edited one. Returns what to say."""
-    if not (path := folder / CONFIG_NAME).is_file():
-        return []
-    content = path.read_bytes()
-    try:
-        choices = ElementTree.fromstring(content).iter("Choice")
-    except ElementTree.ParseError as error:
-        return [f"{path} is not valid XML ({error}). Mend it, or delete it to get a new one."]
-    names = [choice.get("alias", choice.get("value", "")) for choice in choices]
-    for images in (False, True) if names != classes.names and classes.once_were(names) else ():
-        if content == config(names, images=images):
-            write_whole(path, config(classes.names, images=images))
-            return [f"{path} now has the new classes. If you use Label Studio, paste it again."]
-    lacking = [name for name in classes.names if name not in names]
-    retired = [name for name in names if name in classes.former]
-    changes = [f"add {lacking!s:.200}"] * bool(lacking)
-    changes += [f"remove {retired!s:.200}"] * bool(retired)
-    advice = f"{path} has been edited, so it is left as it is. For today's classes, "
-    return [f"{advice}{' and '.join(changes)}."] * bool(changes)
-
-
 def task(
-    id_: str, field: str, content: str, guess: str | None, confidence: float | None
+    id_: str, field: str, content: str, control: Choice, guess: Value, confidence: float | None
 ) -> dict[str, Any]:
     """An importable task that shows ``content`` as ``field``, which is "image" or "text"."""
     predictions = []
     if guess is not None:
-        result = {
-            "from_name": _CONTROL,
-            "to_name": field,
-            "type": "choices",
-            "value": {"choices": [guess]},
-        }
-        predictions = [{"model_version": _MODEL_VERSION, "score": confidence, "result": [result]}]
+        results = [
+            {"from_name": tag, "to_name": field, "type": type_, "value": value}
+            for tag, type_, value in control.results(guess, content)
+        ]
+        score = {} if confidence is None else {"score": confidence}
+        predictions = [{"model_version": _MODEL_VERSION, **score, "result": results}]
     return {"data": {KEY: id_, field: content}, "predictions": predictions}
 
 
@@ -160,15 +120,18 @@ def read_table(table: Table) -> Export:
     return Export(annotations)
 
 
-def class_tags(annotations: list[Annotation], is_class: Callable[[str], bool]) -> list[str]:
-    """The ``Choices`` tags that could hold the class. A user's own project names them freely."""
+def answer_tags(
+    annotations: list[Annotation], kind: type, fits: Callable[[Any], bool]
+) -> list[str]:
+    """The tags that could hold the answer. A user's own project names them freely."""
     verdicts: dict[str, list[bool]] = defaultdict(list)
     for annotation in annotations:
-        for tag, choices in annotation.choices.items():
-            verdicts[tag] += map(is_class, choices)
+        for tag, results in annotation.given.items():
+            if isinstance(results[0], kind):
+                verdicts[tag] += map(fits, results)
     fitting = [tag for tag, own in verdicts.items() if 2 * sum(own) >= len(own)]
-    if _CONTROL in verdicts and (any(verdicts[_CONTROL]) or not fitting):
-        return [_CONTROL]
+    if CONTROL in verdicts and (any(verdicts[CONTROL]) or not fitting):
+        return [CONTROL]
     return fitting
 
 
@@ -189,31 +152,46 @@ def _annotations(record: dict[str, Any], place: str) -> Iterator[Annotation]:
         yield from _flat(record, place)
         return
     for annotation in own:
-        choices = defaultdict(list)
+        given = defaultdict(list)
         for result in annotation.get("result") or []:
-            for choice in result.get("value", {}).get("choices") or []:
-                choices[result["from_name"]].append(str(choice))
-        yield _annotation(annotation, str(id_), place, dict(choices), flat=False)
+            for each in _results(result.get("value", {})):
+                given[result["from_name"]].append(each)
+        yield _annotation(annotation, str(id_), place, dict(given), flat=False)
+
+
+def _results(value: dict[str, Any]) -> list[Any]:
+    if value.get("number") is not None:
+        number = loose(str(value["number"]))
+        return [math.nan if isinstance(number, str) else float(number)]
+    if isinstance(value.get("start"), int) and isinstance(value.get("end"), int):
+        text = value["text"] if isinstance(value.get("text"), str) else None
+        labels = value.get("labels") or []
+        if labels:
+            return [Region(value["start"], value["end"], str(name), text) for name in labels]
+    return [str(choice) for choice in value.get("choices") or []]
 
 
 def _flat(record: dict[str, Any], place: str) -> Iterator[Annotation]:
-    choices = {}
-    for tag, chosen in record.items():
-        if isinstance(chosen, str) and chosen.startswith('{"choices"'):
+    given = {}
+    for tag, field in record.items():
+        if isinstance(field, str) and field.startswith(('{"', '[{"')):
             with suppress(json.JSONDecodeError):
-                chosen = json.loads(chosen)
-        chosen = chosen.get("choices") if isinstance(chosen, dict) else chosen
-        listed = chosen if isinstance(chosen, list) else [chosen]
-        names = [str(name) for name in listed if name is not None and str(name).strip()]
-        if names and tag not in _NO_CONTROLS:
-            choices[tag] = names
+                field = json.loads(field)
+        results = []
+        for each in field if isinstance(field, list) else [field]:
+            if isinstance(each, dict):
+                results += _results(each)
+            elif each is not None and str(each).strip():
+                results.append(str(each))
+        if results and tag not in _NO_CONTROLS:
+            given[tag] = results
     # Without an annotation, the other fields are the task's own data.
-    if record.get("annotation_id") or record.get("annotator") or _CONTROL in choices:
-        yield _annotation(record, str(record[KEY]), place, choices, flat=True)
+    if record.get("annotation_id") or record.get("annotator") or CONTROL in given:
+        yield _annotation(record, str(record[KEY]), place, given, flat=True)
 
 
 def _annotation(
-    fields: dict[str, Any], id_: str, place: str, choices: dict[str, list[str]], *, flat: bool
+    fields: dict[str, Any], id_: str, place: str, given: dict[str, list[Any]], *, flat: bool
 ) -> Annotation:
     name = fields.get("annotator" if flat else "completed_by")
     user = name.get("id") if isinstance(name, dict) else None
@@ -229,7 +207,7 @@ def _annotation(
     return Annotation(
         id_,
         place,
-        choices,
+        given,
         number=_text(fields.get("annotation_id" if flat else "id")),
         unique_id=_text(fields.get("unique_id")),
         annotator=_text(name),
