@@ -14,15 +14,23 @@ from al_lightning.tasks.classes import Classes, class_names
 _MAX_BYTES = 10_000_000
 
 
-def current_classes(given: Any, store: Path) -> Classes:
-    """The classes that a run will have. ``given`` may be None, or a list that has been changed."""
-    names, records = None if given is None else _names(given), Records()
+def current_task(kind: type[Task], given: Any, store: Path) -> Task:
+    """With the classes that a run will have. ``given`` may be None, or have been changed since."""
+    names, records = None if given is None else _names(given, kind.fewest_classes), Records()
     if store.exists():
         with LabelStore(store, "read") as opened:
             records.add(**opened.read_new())
+            made_for = opened.facts().get("task", kind.name)
+        if made_for != kind.name and records.known_ids():
+            raise LabelStoreError(
+                f"The label store {store} was made for `task={made_for}`. Pass that or, to start "
+                "afresh, set another `output_dir`."
+            )
     stored = Classes(records.class_changes)
+    if not (names or stored or kind.has_classes):
+        names = ["label"]
     if names is None or names == stored.names:
-        return stored
+        return kind(stored)
     # The same command should go on working after classes were added, renamed or merged.
     first = next(itertools.groupby(stored.changes, lambda c: (c.action, c.time)), (None, ()))[1]
     if stored.once_were(names) and len(names) >= len(list(first)):
@@ -31,9 +39,10 @@ def current_classes(given: Any, store: Path) -> Classes:
             "`data.classes` can be left out.",
             stacklevel=2,
         )
-        return stored
+        return kind(stored)
     try:
-        return stored.after(stored.changes_to(names, in_use=bool(records.known_ids())))
+        in_use = bool(records.known_ids())
+        return kind(stored.after(kind.of(names).class_changes_from(stored, in_use=in_use)))
     except ValueError as reason:
         raise LabelStoreError(
             f"`data.classes` does not fit the label store {store}: {reason}. To use the stored "
@@ -66,15 +75,15 @@ def read_descriptions(given: Any, task: Task) -> dict[int, str]:
     return descriptions
 
 
-def _names(given: Any) -> list[str]:
+def _names(given: Any, fewest: int) -> list[str]:
     """A list of names, or the path of a file with one on each line."""
     if isinstance(given, list):
         if any(name is None or isinstance(name, bool | list | dict) for name in given):
             raise ValueError(f"`data.classes` was read as {given}. Put quotes around each name.")
-        return class_names(given)
+        return class_names(given, fewest)
     path = _file(given, "classes", "'data.classes=[cat,dog]'")
     lines = read_text(path, limit=_MAX_BYTES).splitlines()
-    return class_names([line.strip() for line in lines if line.strip()])
+    return class_names([line.strip() for line in lines if line.strip()], fewest)
 
 
 def _file(given: Any, key: str, example: str) -> Path:

@@ -24,6 +24,8 @@ def check_components(settings: dict[str, Any], data: OwnData | None) -> None:
     """Refuse their options, and a limit that the budget would meet, before any feature is made."""
     component(settings["loss"])
     selector = component(settings["selector"])
+    if hasattr(selector, "check_task"):
+        selector.check_task(settings["task"])
     if data is not None and hasattr(selector, "check_limits"):
         size = len(data.pool.ids)
         labels = min(settings["budget"], size)

@@ -16,6 +16,7 @@ from al_lightning.features.images import Levels
 from al_lightning.features.stored import Features, as_features
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.zero_shot import class_texts
+from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
 
@@ -37,9 +38,9 @@ class Inputs:
     """
 
     pool: Features
-    classes: Classes
+    task: Task
     targets: Tensor | None = None
-    test: tuple[Tensor, list[Value]] | None = None
+    test: tuple[Any, list[Value]] | None = None
     ids: Sequence[str] | None = None
     texts: Sequence[str] | None = None
     files: Sequence[str] | None = None
@@ -48,6 +49,10 @@ class Inputs:
     content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     names: Callable[[Classes], Tensor | None] = lambda _: None
+
+    @property
+    def classes(self) -> Classes:
+        return self.task.classes
 
 
 def own_inputs(
@@ -66,7 +71,7 @@ def own_inputs(
         parts = [(range(len(rows)), as_features(rows)) for rows in data.features]
     (kept, features), pool, content = parts[0], data.pool, data.content
     pool = pool if len(kept) == len(pool.ids) else pool.only(kept)
-    inputs = Inputs(features, data.classes, ids=pool.ids, reading=data.reading)
+    inputs = Inputs(features, data.task, ids=pool.ids, reading=data.reading)
     inputs.labeled = dict(sorted(pool.labels.items()))
     inputs.files, inputs.texts = (pool.shown, None) if data.shows_files else (None, pool.shown)
     if content is not None:
@@ -81,10 +86,11 @@ def own_inputs(
             backbone.levels,
             data.reading | {"backbone": backbone.arguments()},
         )
-        tower = backbone.text_tower() if options["prior"] else None
+        has_prior = options["prior"] and data.task.has_one_class
+        tower = backbone.text_tower() if has_prior else None
         if tower is not None:
             inputs.names = lambda classes: _name_features(tower, classes, data, cache)
-        elif data.descriptions and options["prior"]:
+        elif data.descriptions and has_prior:
             warnings.warn(
                 "`data.descriptions` is not used, since the backbone reads no text. Set "
                 "`data.backbone` to a CLIP or SigLIP model.",
@@ -97,7 +103,8 @@ def _backbone(
     data: OwnData, options: dict[str, Any], cache: Path, device: torch.device
 ) -> Backbone:
     if not data.shows_files:
-        return Backbone.for_texts(options["backbone"], prefix=options["prefix"], device=device)
+        kind, prefix = "words" if data.task.is_dense else "text", options["prefix"]
+        return Backbone.for_texts(options["backbone"], prefix=prefix, device=device, kind=kind)
     files, size = data.pool.shown, options["image_size"]
     return Backbone.for_images(options["backbone"], files, cache, size=size, device=device)
 

@@ -16,21 +16,25 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, TensorDataset
 from typing_extensions import override
 
 from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, FileOracle, Oracle
-from al_lightning.cli.classifier import Classifier
 from al_lightning.cli.components import component
 from al_lightning.cli.inputs import Inputs, own_inputs
+from al_lightning.cli.learners import LEARNERS, Regressor
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
 from al_lightning.cli.recording import RunRecorder
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
-from al_lightning.features.stored import StoredRows
+from al_lightning.features.stored import Features
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import AsTarget
 from al_lightning.tasks.classes import Classes
+from al_lightning.tasks.tagging import IGNORED
 
 _FEWEST_STEPS, _FEWEST_EPOCHS, _QUERY_BATCH_SIZE = 300, 20, 256
 
@@ -47,8 +51,10 @@ class _PoolBarsOnly(ProgressBar):
         pass
 
 
-class _FromDisk(Dataset):
-    def __init__(self, rows: StoredRows) -> None:
+class _InBlocks(Dataset):
+    """Features that are no single tensor. A batch of them is read at once."""
+
+    def __init__(self, rows: Features) -> None:
         self._rows = rows
 
     def __len__(self) -> int:
@@ -59,7 +65,12 @@ class _FromDisk(Dataset):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Tensor]]:
-        return list(zip(self._rows[indices].unbind()))
+        return list(zip(self._rows[indices]))
+
+
+def _padded(texts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    words, tags = map(list, zip(*texts, strict=True))
+    return pad_sequence(words, True), pad_sequence(tags, True, IGNORED)
 
 
 def run_job(settings: dict[str, Any], data: OwnData | None, started: float) -> None:
@@ -105,32 +116,29 @@ def fit(
     callbacks: Sequence[Callback] = (),
 ) -> str | None:
     """Run the rounds. If there is no label to train on yet, return what to tell the user."""
-    classes, folder, stop = (
-        classes or inputs.classes,
-        Path(settings["output_dir"]),
-        settings["stop"],
-    )
-    names = inputs.names(classes)
+    task = inputs.task.with_classes(classes or inputs.classes)
+    folder, stop, names = Path(settings["output_dir"]), settings["stop"], inputs.names(task.classes)
     zero_shot = None if names is None else zero_shot_network(inputs.pool, names)
     learning = ActiveLearning(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
         pseudo_labels=settings["pseudo_labels"],
+        embed=None if task.has_classes else Regressor.embed,
         prior=None if names is None else name_prior(inputs.pool, names),
         **({} if stop["target"] is None and stop["patience"] is None else stop),
     )
-    data = _data_module(inputs, classes, oracle, settings["batch_size"])
+    data = _data_module(inputs, task, oracle, settings["batch_size"])
     seed_everything(settings["seed"], verbose=False)
     network = settings["model"]
-    if network["name"] == "auto" and settings["data"]["name"] == "table":
+    if network["name"] == "auto" and (settings["data"]["name"] == "table" or task.is_dense):
         network = network | {"name": "mlp"}  # no backbone has made its classes linearly separable
-    model = Classifier(inputs.pool, len(classes), component(settings["loss"]), **network)
+    model = LEARNERS[task.name](inputs.pool, task, component(settings["loss"]), **network)
     options = _trainer_options(settings)
     if not options.keys() & {"max_steps", "max_epochs"}:
         labels = min(max(learning.budget, len(data.labels)), len(inputs.pool))
         batches = math.ceil(labels / settings["batch_size"])
         options["max_steps"] = max(_FEWEST_STEPS, _FEWEST_EPOCHS * batches)
-    recorder = RunRecorder(settings, inputs, classes, data, zero_shot)
+    recorder = RunRecorder(settings, inputs, task, data, zero_shot)
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
     with ExitStack() as cleanup:
         trainer = Trainer(
@@ -147,19 +155,21 @@ def fit(
 
 
 def _data_module(
-    inputs: Inputs, classes: Classes, oracle: Oracle | None, batch_size: int
+    inputs: Inputs, task: Task, oracle: Oracle | None, batch_size: int
 ) -> ActiveDataModule:
     pool, targets = inputs.pool, () if inputs.targets is None else (inputs.targets,)
     return ActiveDataModule(
-        _FromDisk(pool) if isinstance(pool, StoredRows) else TensorDataset(pool, *targets),
+        TensorDataset(pool, *targets) if isinstance(pool, Tensor) else _InBlocks(pool),
+        task=task.name,
         batch_size=batch_size,
         drop_last=True,  # a last step on a handful of labels would shake the weights
-        query_batch_size=max(batch_size, _QUERY_BATCH_SIZE),
-        classes=classes.names,
+        query_batch_size=max(batch_size, 0 if task.is_dense else _QUERY_BATCH_SIZE),
+        collate_fn=_padded if task.is_dense else None,
+        classes=task.classes.names,
         ids=inputs.ids,
         labeled={
-            index: None if identity is None else classes.number(identity)
-            for index, identity in inputs.labeled.items()
+            index: None if value is None else AsTarget(task.target(value))
+            for index, value in inputs.labeled.items()
         },
         oracle=oracle,
         fingerprint=inputs.content,

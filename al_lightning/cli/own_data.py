@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from al_lightning._strings import compact
 from al_lightning.cli import embeddings, rows, table
-from al_lightning.cli.class_list import current_classes, read_descriptions
+from al_lightning.cli.class_list import current_task, read_descriptions
 from al_lightning.cli.image_folder import list_images, list_test_images
 from al_lightning.cli.listing import Listing
 from al_lightning.cli.text_table import list_texts
@@ -19,11 +19,12 @@ from al_lightning.features.stored import StoredRows, stacked
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.records import Shown
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.models.hub import check_exists
 from al_lightning.models.table_encoding import Cells, encode
-from al_lightning.tasks import Classification, Task
-from al_lightning.tasks.base import Value
+from al_lightning.tasks import TASKS, Classification, Task
+from al_lightning.tasks.base import Example, Value
 from al_lightning.tasks.classes import Classes
 
 _READ = "path", "test", "labels", "table", "test_table"
@@ -47,8 +48,12 @@ class OwnData:
     content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     folder: Path = Path()
-    classes: Classes = field(default_factory=Classes)
+    task: Task = field(default_factory=Classification)
     descriptions: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> Classes:
+        return self.task.classes
 
 
 def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> OwnData:
@@ -56,17 +61,20 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
     options = settings["data"] | {"output_dir": Path(settings["output_dir"])}
     for key in (*_READ, "answers"):
         options[key] = None if options.get(key) is None else Path(options[key]).expanduser()
-    classes = current_classes(options["classes"], options["answers"] / STORE_NAME)
-    if len(classes) < 2 and (needs_classes or options["test"] or options["labels"]):
-        raise ValueError("Give a value for data.classes, as 'data.classes=[cat,dog]'.")
+    task = current_task(
+        TASKS[settings["task"]], options["classes"], options["answers"] / STORE_NAME
+    )
+    needs_classes = needs_classes or task.is_dense or options["test"] or options["labels"]
+    if len(task.classes) < task.fewest_classes and needs_classes:
+        example = "O,B-city,I-city" if task.is_dense else "cat,dog"
+        raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
     for key in _READ:
         if options[key] and not options[key].exists():
             raise FileNotFoundError(f"{options[key]} does not exist. Check `data.{key}`.")
-    task = Classification(classes)
     descriptions = read_descriptions(options.get("descriptions"), task)
     readers = {"folder": _folder, "csv": _texts, "table": _table, "embeddings": _embeddings}
     data = readers[options["name"]](options, task)
-    data.folder, data.classes, data.descriptions = options["answers"], classes, descriptions
+    data.folder, data.task, data.descriptions = options["answers"], task, descriptions
     if options["labels"]:
         data.pool.labels.update(_starting_labels(options["labels"], data.pool, task))
     if data.features is None:
@@ -80,10 +88,26 @@ def _folder(options: dict[str, Any], task: Task) -> OwnData:
     pool = list_images(options["path"], without=ours)
     return OwnData(
         pool,
-        test and list_test_images(test, task),
+        test and _test_images(test, task),
         shows_files=True,
         content=lambda at: Path(pool.shown[at]).read_bytes(),
     )
+
+
+def _test_images(root: Path, task: Task) -> Listing:
+    """Their labels are in a file in their folder, or else are the names of its subfolders."""
+    if not (path := root / "labels.csv").is_file():
+        if not task.has_one_class:
+            raise FileNotFoundError(
+                f"The test images need a file {path}, with each one's path below that folder as "
+                "`id`, and its `label`."
+            )
+        return list_test_images(root, task)
+    images = list_images(root)
+    labels = _starting_labels(path, images, task)
+    if unlabeled := [id_ for at, id_ in enumerate(images.ids) if at not in labels]:
+        raise ValueError(f"{path} has no label for {unlabeled!s:.200}. Add one, or `skip`.")
+    return images._replace(labels=labels)
 
 
 def _texts(options: dict[str, Any], task: Task) -> OwnData:
@@ -100,8 +124,8 @@ def _texts(options: dict[str, Any], task: Task) -> OwnData:
 def _table(options: dict[str, Any], task: Task) -> OwnData:
     keys = table.key_columns(options)
     every = rows.whole(options["path"], used=keys)
-    labels, cells = table.given_labels(every, options, task), table.without(every, keys)
-    ids = table.given_ids(every, options)
+    labels, answers = table.given_labels(every, options, task)
+    ids, cells = table.given_ids(every, options), table.without(every, [*keys, *answers])
     encoding = table.encoding_of(cells, options)
     tables, test = [cells], None
     if options["test"]:
@@ -114,14 +138,14 @@ def _table(options: dict[str, Any], task: Task) -> OwnData:
         test,
         features=features,
         content=partial(table.row_content, cells),
-        reading={"encoding": encoding, "id_column": options["id_column"], "label_column": keys[1]},
+        reading={"encoding": encoding, "id_column": options["id_column"], "label_columns": answers},
     )
 
 
 def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
     keys, path = table.key_columns(options), options["path"]
     every = options["table"] and rows.whole(options["table"], used=[*keys, "file", "text"])
-    labels = table.given_labels(every, options, task) if every else {}
+    labels, answers = table.given_labels(every, options, task) if every else ({}, [])
     features, test = [embeddings.read_embeddings(path, every)], None
     if bool(options["test"]) != bool(options["test_table"]):
         raise ValueError(
@@ -139,7 +163,7 @@ def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
             )
     ids = every and table.given_ids(every, options)
     shown, are_files = (
-        embeddings.shown(table.without(every, keys), options) if every else ([], False)
+        embeddings.shown(table.without(every, [*keys, *answers]), options) if every else ([], False)
     )
     numbers, array = range(len(features[0])), features[0]
     pool = Listing(
@@ -153,12 +177,25 @@ def _embeddings(options: dict[str, Any], task: Task) -> OwnData:
 
 def _test_rows(cells: Cells, options: dict[str, Any], task: Task) -> Listing:
     numbers = compact(range(len(cells.rows)))
-    return Listing(numbers, numbers, table.given_labels(cells, options, task, is_test=True))
+    return Listing(numbers, numbers, table.given_labels(cells, options, task, is_test=True)[0])
+
+
+class _Texts:
+    """What answers about the pool are checked against, before there is a data set."""
+
+    def __init__(self, pool: Listing) -> None:
+        self._shown = pool.shown
+
+    def show(self, index: int, *, thumbnail: bool = False) -> Shown:
+        return Shown(self._shown[index])
+
+    def example(self, index: int) -> Example:
+        return Example(text=self._shown[index])
 
 
 def _starting_labels(path: Path, pool: Listing, task: Task) -> dict[int, Value]:
     ids = Ids(len(pool.ids), pool.ids)
-    job = LabelingJob(task, ids)
+    job = LabelingJob(task, ids, examples=cast(Any, _Texts(pool)))
     job.answer(Reply(ids[at], label, "start") for at, label in pool.labels.items())
     unknown = f"The data has ids such as {ids[0]!r}. Correct or delete it"
     reader = AnswerReader(job, ids, unknown_id=unknown)

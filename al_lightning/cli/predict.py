@@ -1,4 +1,4 @@
-"""``al-lightning predict``: a saved model's class for each new example, a piece at a time."""
+"""``al-lightning predict``: a saved model's label for each new example, a piece at a time."""
 
 import argparse
 import codecs
@@ -20,10 +20,14 @@ from al_lightning.cli.image_folder import list_images
 from al_lightning.cli.text_table import text_id
 from al_lightning.features.cache import BATCH_SIZE, readable
 from al_lightning.features.stored import StoredRows
+from al_lightning.labels.files import conll
 from al_lightning.labels.files.tables import table_bytes
 from al_lightning.models.backbone import Backbone
-from al_lightning.models.saved_model import SavedModel, read_model
+from al_lightning.models.networks import outputs_of
+from al_lightning.models.saved_model import SavedModel, decided, read_model
 from al_lightning.models.table_encoding import Cells, encode
+from al_lightning.tasks import TASKS, Task
+from al_lightning.tasks.classes import Classes
 
 _AT_ONCE = 1024
 
@@ -31,7 +35,7 @@ _AT_ONCE = 1024
 class Piece(NamedTuple):
     ids: Sequence[str]
     shown: Sequence[str]
-    inputs: Tensor
+    inputs: Any  # a tensor, or one for the words of each text
 
 
 def predict(options: argparse.Namespace) -> None:
@@ -39,8 +43,8 @@ def predict(options: argparse.Namespace) -> None:
     column, pieces = _pieces(saved, options)
     if (first := next(pieces, None)) is None:
         raise ValueError(f"{options.input} holds no example that can be read.")
-    every = itertools.chain([first], pieces)
-    count = write_predictions(options.output, every, model.network, model.classes, column)
+    every, task = itertools.chain([first], pieces), TASKS[model.task].of(model.classes)
+    count = write_predictions(options.output, every, model.network, task, column)
     print(f"Wrote {count} predictions to {options.output}")
 
 
@@ -49,21 +53,31 @@ def write_predictions(
     path: Path,
     pieces: Iterable[Piece],
     model: Callable[[Tensor], Tensor],
-    classes: list[str],
+    task: Task,
     column: str,
 ) -> int:
     """Returns how many there are. ``column``, "file" or "text", names what is shown of each."""
-    header, count, is_ascii = ("id", "prediction", "confidence", column), 0, True
-    head = table_bytes(header, [])
+    task = task.with_classes(Classes.named(task.classes.names))  # so that values are numbers
+    columns = ["prediction", "confidence"] if task.has_classes else task.classes.names
+    header = "id", *(columns if len(columns) > 1 else ["prediction"]), column
+    is_conll, count, is_ascii = path.suffix.lower() in conll.SUFFIXES, 0, True
+    if is_conll and task.item != "token":
+        raise ValueError(
+            f"A CoNLL file holds tags, and this is {task.name}. Give `-o` a .csv file."
+        )
+    head = b"" if is_conll else table_bytes(header, [])
     # The output is touched only once all of the input has been read without a fault.
     with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
         for ids, shown, inputs in pieces:
-            confidences, guesses = model(inputs).softmax(dim=1).max(dim=1)
-            names = (classes[guess] for guess in guesses.tolist())
-            rounded = (round(confidence, 4) for confidence in confidences.tolist())
-            content = table_bytes(header, zip(ids, names, rounded, shown, strict=True), ids=ids)
+            values, chances = decided(task.name, outputs_of(model, inputs))
+            if is_conll:
+                content = conll.conll_bytes(task, zip(ids, shown, values, strict=True))
+            else:
+                spelt = map(task.spell, values), (round(chance, 4) for chance in chances)
+                cells: Any = spelt if task.has_classes else zip(*values, strict=True)
+                content = table_bytes(header, zip(ids, *cells, shown, strict=True), ids=ids)
             body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(head))
-            count, is_ascii = count + len(ids), is_ascii and content.isascii()
+            count, is_ascii = count + len(ids), is_ascii and (is_conll or content.isascii())
             bar.update(len(ids))
         body.seek(0)
         blocks = iter(partial(body.read, 1 << 20), b"")
@@ -106,9 +120,9 @@ def _texts(
         rows.check_columns(cells, "--text-column", name)
         texts = [cell.replace("\r\n", "\n").strip() for cell in cells.columns[name]]
         ids = _ids(cells, saved, options) or list(map(text_id, texts))
-        kept = [at for at, text in enumerate(texts) if text]
-        if len(kept) < len(texts):
-            empty += len(texts) - len(kept)
+        kept = list(readable(backbone, {at: text for at, text in enumerate(texts) if text}))
+        if "" in texts:
+            empty += texts.count("")
             first_empty = first_empty or cells.rows[texts.index("")]
         for start in range(0, len(kept), _AT_ONCE):
             part = [texts[at] for at in kept[start : start + _AT_ONCE]]
@@ -121,7 +135,7 @@ def _texts(
 
 
 def _table(path: Path, saved: dict[str, Any], options: argparse.Namespace) -> Iterator[Piece]:
-    keys = [_id_column(saved, options), saved["label_column"]]
+    keys = [_id_column(saved, options), *saved["label_columns"]]
     names = [entry["name"] for entry in saved["encoding"]]
     for every in rows.pieces(path, needed=names, used=keys):
         cells, inputs = table.without(every, keys), encode(saved["encoding"], every)

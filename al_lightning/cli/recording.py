@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,15 +15,16 @@ from typing_extensions import override
 from al_lightning import ActiveDataModule, Round
 from al_lightning._files import write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
-from al_lightning.cli.classifier import Classifier
 from al_lightning.cli.inputs import LARGE_POOL, Inputs
+from al_lightning.cli.learners import Learner
 from al_lightning.cli.predict import Piece, write_predictions
 from al_lightning.features.embedding import evaluating
+from al_lightning.models.networks import outputs_of
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
-from al_lightning.tasks.classes import Classes
+from al_lightning.tasks import Task
 
-_BATCH_SIZE, _AT_ONCE = 256, 4096
+_BATCH_SIZE, _AT_ONCE = 256, 1024
 _MOST_PREDICTED = 2_000_000
 
 
@@ -35,12 +35,12 @@ class RunRecorder(Callback):
         self,
         settings: dict[str, Any],
         inputs: Inputs,
-        classes: Classes,
+        task: Task,
         data: ActiveDataModule,
         zero_shot: nn.Module | None,
     ) -> None:
         self._settings, self._folder = settings, Path(settings["output_dir"])
-        self._inputs, self._classes, self._data, self._zero_shot = inputs, classes, data, zero_shot
+        self._inputs, self._task, self._data, self._zero_shot = inputs, task, data, zero_shot
         self._written: set[int] = set()
 
     @override
@@ -55,11 +55,13 @@ class RunRecorder(Callback):
     def round_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, float]:
         if self._inputs.test is None:
             return {}
-        inputs, labels = self._inputs.test
-        targets = torch.tensor(list(map(self._classes.number, labels)))
-        return {
-            "test_acc": float((_logits(trainer, inputs).argmax(dim=1) == targets).double().mean())
-        }
+        (inputs, labels), task = self._inputs.test, self._task
+        with _predicting(trainer) as model:
+            outputs, targets = outputs_of(model, inputs), list(map(task.target, labels))
+        if task.has_one_class:
+            return {"test_acc": float((outputs.argmax(1) == torch.tensor(targets)).double().mean())}
+        found = task.estimate(lambda _: outputs, dict(enumerate(targets)), {})
+        return {} if found is None else {f"test_{task.metric}": found[0]}
 
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
         on_rank_zero(trainer, lambda: self._write_round(trainer, last))
@@ -83,7 +85,7 @@ class RunRecorder(Callback):
             self._write_predictions(self._zero_shot)
 
     def _write_round(self, trainer: Trainer, last: Round) -> None:
-        model, job = cast(Classifier, trainer.lightning_module), self._data.al_link.job()
+        model, job = cast(Learner, trainer.lightning_module), self._data.al_link.job()
         self._write_model(model.name, model.network)
         run = record.run_of(job, self._folder, self._settings, last.round)
         for row in run.rounds:  # those of earlier runs too, whose labels may be corrected
@@ -93,7 +95,8 @@ class RunRecorder(Callback):
         with _unless_open("rounds.csv"):
             record.write(run)
         if self._inputs.targets is None and len(self._inputs.pool) <= LARGE_POOL:
-            self._write_predictions(partial(_logits, trainer))
+            with _predicting(trainer) as predict:
+                self._write_predictions(predict)
 
     def _predict_large_pool(self, trainer: Trainer) -> None:
         """A pass over such a pool takes longer than a round, so it waits for the last one."""
@@ -103,12 +106,14 @@ class RunRecorder(Callback):
             source = self._settings["data"]["path"]
             print(f"For predictions: al-lightning predict {self._folder} {source} -o FILE")
         elif size > LARGE_POOL:
-            self._write_predictions(partial(_logits, trainer))
+            with _predicting(trainer) as predict:
+                self._write_predictions(predict)
 
     def _write_model(self, name: str, network: nn.Module) -> None:
         shape, reading = self._inputs.pool.shape[1:], self._inputs.reading
-        path, classes = self._folder / "model.pt", self._classes.names
-        save_model(path, name, network, classes=classes, shape=shape, **reading)
+        save_model(
+            self._folder / "model.pt", name, network, task=self._task, shape=shape, **reading
+        )
 
     def _write_predictions(self, model: Callable[[Tensor], Tensor]) -> None:
         inputs, labels = self._inputs, self._data.labels
@@ -122,7 +127,7 @@ class RunRecorder(Callback):
 
         with _unless_open("predictions.csv"):
             path, column = self._folder / "predictions.csv", "file" if inputs.files else "text"
-            write_predictions(path, pieces(), model, self._classes.names, column)
+            write_predictions(path, pieces(), model, self._task, column)
 
 
 @contextmanager
@@ -138,8 +143,15 @@ def _unless_open(name: str) -> Iterator[None]:
         )
 
 
-def _logits(trainer: Trainer, inputs: Tensor) -> Tensor:
+@contextmanager
+def _predicting(trainer: Trainer) -> Iterator[Callable[[Tensor], Tensor]]:
+    """The model, as a function from and to tensors on the CPU."""
     model, precision = trainer.lightning_module, trainer.precision_plugin
-    with evaluating(trainer), precision.forward_context():
+
+    def predict(inputs: Tensor) -> Tensor:
         batches = (precision.convert_input(x).to(model.device) for x in inputs.split(_BATCH_SIZE))
-        return torch.cat([model(batch).float().cpu() for batch in batches])
+        with precision.forward_context():
+            return torch.cat([model(batch).float().cpu() for batch in batches])
+
+    with evaluating(trainer):
+        yield predict

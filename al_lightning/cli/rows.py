@@ -1,4 +1,4 @@
-"""The rows of a CSV or Parquet file, a piece at a time, so that a file of any size can be read."""
+"""The rows of a CSV, Parquet or CoNLL file, a piece at a time, so that it may have any size."""
 
 import csv
 import importlib.util
@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from al_lightning._strings import Strings
+from al_lightning.labels.files import conll
 from al_lightning.labels.files.tables import FileFaults, TableReader, text_parts
 from al_lightning.models.table_encoding import Cells, decimal_mark, number
 
@@ -37,15 +38,40 @@ def pieces(
     if is_parquet or path.suffix.lower() == ".parquet":
         yield from _parquet_pieces(path, most_cells=limit * _MOST_CELLS / MAX_BYTES)
         return
-    parts = text_parts(path, limit=limit)
-    head, decimal = next(parts), None
-    needed = needed or _header(path, head[:_PIECE_LETTERS].splitlines()[:_HEAD_LINES], used)
-    reader = TableReader(path, itertools.chain([head], parts), keys=needed, used=used)
+    reader, decimal = open_rows(path, needed=needed, used=used, limit=limit), None
     for numbers, rows in _batches(reader):
         pairs = zip(reader.columns, zip(*rows, strict=True), strict=True)
         columns = {name: cells for name, cells in pairs if name}
         decimal = decimal or ("." if "text" in needed else decimal_mark(columns, str(path)))
         yield Cells(columns, str(path), numbers, decimal)
+
+
+class _ConllRows:
+    """A CoNLL file as a table of texts, with their tags as labels."""
+
+    def __init__(self, parts: Iterator[str]) -> None:
+        self._rest = conll.sentences(parts)
+        self._first = list(itertools.islice(self._rest, 1))
+        self.columns = ["text", "label"] + ["id" for each in self._first if "id" in each.facts]
+        self.faults: list[str] = []
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        for line, facts, words, tags in itertools.chain(self._first, self._rest):
+            cells = [" ".join(words), " ".join(tags).strip(), facts.get("id", "")]
+            yield line, cells[: len(self.columns)]
+
+
+Rows = TableReader | _ConllRows
+
+
+def open_rows(path: Path, *, needed: Sequence[str], used: Collection[str], limit: float) -> Rows:
+    """A text file's rows. The arguments are those of ``pieces``."""
+    parts = text_parts(path, limit=limit)
+    if path.suffix.lower() in conll.SUFFIXES:
+        return _ConllRows(parts)
+    head = next(parts)
+    needed = needed or _header(path, head[:_PIECE_LETTERS].splitlines()[:_HEAD_LINES], used)
+    return TableReader(path, itertools.chain([head], parts), keys=needed, used=used)
 
 
 def whole(path: Path, *, used: Collection[str]) -> Cells:
@@ -71,7 +97,7 @@ def check_columns(cells: Cells, key: str, *names: str) -> None:
             )
 
 
-def _batches(reader: TableReader) -> Iterator[tuple[list[int], list[list[str]]]]:
+def _batches(reader: Rows) -> Iterator[tuple[list[int], list[list[str]]]]:
     numbers, rows, letters = [], [], 0
     for number_, cells in reader:
         numbers.append(number_)

@@ -7,6 +7,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
 SIMULATED = "digits", "mnist", "fashion_mnist"
+PLAIN_LOSS = {"_target_": "torch.nn.CrossEntropyLoss"}
 
 # Each class and its arguments' defaults. Reading them from the classes would import torch, which
 # takes seconds, so a test holds the two together. A default of None is for a float.
@@ -186,6 +187,7 @@ class Config:
     logger: Logger = MISSING
     trainer: TrainerOptions = field(default_factory=TrainerOptions)
     stop: Stop = field(default_factory=Stop)
+    task: str = "classification"
     budget: int = 300
     query_size: int = 20
     audit: int = 0
@@ -210,7 +212,7 @@ def register(config: type) -> None:
         },
         "model": {name: Model(name) for name in ("auto", "linear", "mlp", "cnn")},
         "selector": {},
-        "loss": {"ce": {"_target_": "torch.nn.CrossEntropyLoss"}},
+        "loss": {"ce": PLAIN_LOSS},
         "logger": {"wandb": Wandb} | {n: Logger(n) for n in ("csv", "tensorboard", "none")},
     }
     for group, components in COMPONENTS.items():

@@ -12,9 +12,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.cli import schema
+from al_lightning.tasks import TASKS, Task
 
-_AUDITED = "estimated_acc", "estimated_acc_low", "estimated_acc_high"
-_METRICS = "test_acc", *_AUDITED, "train_loss", "noise_rate", "pseudo_labels", "pseudo_label_acc"
+_MEASURES = "test_{}", "estimated_{}", "estimated_{}_low", "estimated_{}_high"
+_METRICS = "train_loss", "noise_rate", "pseudo_labels", "pseudo_label_acc"
 _CHOICES = {
     "data.noise_kind": ("symmetric", "pair"),
     "logger.name": ("csv", "tensorboard", "wandb", "none"),
@@ -41,6 +42,7 @@ def check_keys(node: DictConfig, prefix: str = "") -> None:
 
 
 def check_values(settings: dict[str, Any]) -> None:
+    """Refuse bad values, and settle the defaults that depend on the task."""
     data, model = settings["data"], settings["model"]
     for key, least in {
         "budget": 1,
@@ -70,24 +72,51 @@ def check_values(settings: dict[str, Any]) -> None:
             f"`model.lr` must be above 0 and `model.weight_decay` at least 0, got {model['lr']} "
             f"and {model['weight_decay']}."
         )
-    if settings["stop"]["target"] is not None or settings["stop"]["patience"] is not None:
-        _check_stop(settings["stop"], has_test=data.get("test", True), audit=settings["audit"])
+    task, stop = _checked_task(settings), settings["stop"]
+    if stop["monitor"] in ("test_acc", "estimated_acc"):  # the defaults mean the task's own metric
+        stop["monitor"] = stop["monitor"].replace("acc", task.metric)
+    if task.lower_is_better and task.metric in stop["monitor"]:
+        stop["mode"] = "min"
+    if stop["target"] is not None or stop["patience"] is not None:
+        _check_stop(stop, task, has_test=data.get("test", True), audit=settings["audit"])
 
 
-def _check_stop(stop: dict[str, Any], *, has_test: object, audit: int) -> None:
-    _check_among(stop["monitor"], _METRICS, "metric")
+def _checked_task(settings: dict[str, Any]) -> Task:
+    name, data = settings["task"], settings["data"]
+    check_choice("task", name, tuple(TASKS))
+    task = TASKS[name]()
+    if task.item == "pixel":
+        raise ValueError(
+            "The command has no model for `task=segmentation`. Train your own, with "
+            "`ActiveDataModule(task='segmentation')`. A `FileOracle` reads masks from a folder."
+        )
+    if not task.has_one_class and "path" not in data:
+        raise ValueError(f"`task={name}` needs data of your own, as in `data=csv data.path=t.csv`.")
+    if task.is_dense and data["name"] != "csv":
+        raise ValueError("`task=tagging` takes texts. Use `data=csv`, with a CSV or CoNLL file.")
+    if not task.has_one_class and settings["loss"] != schema.PLAIN_LOSS:
+        raise ValueError(f"`task={name}` has a loss of its own. Leave `loss` out.")
+    options = {key: settings[key] is True for key in ("pseudo_labels", "relabel")}
+    task.check_options(**options, prior=data.get("descriptions"))
+    return task
+
+
+def _check_stop(stop: dict[str, Any], task: Task, *, has_test: object, audit: int) -> None:
+    tested, *audited = (name.format(task.metric) for name in _MEASURES)
+    monitor, target = stop["monitor"], stop["target"]
+    _check_among(monitor, [tested, *audited, *_METRICS], "metric")
     check_choice("`stop.mode`", stop["mode"], ("max", "min"))
     if stop["patience"] is not None:
         check_count("stop.patience", stop["patience"])
-    if stop["monitor"] == "test_acc" and not has_test:
+    if monitor == tested and not has_test:
         raise ValueError(
-            "`stop.target` and `stop.patience` watch `test_acc`, and there is no test set. Give "
-            "one as `data.test`, or measure on the pool: `audit=100 stop.monitor=estimated_acc`."
+            f"`stop.target` and `stop.patience` watch `{tested}`, and there is no test set. Give "
+            f"one as `data.test`, or measure on the pool: `audit=100 stop.monitor={audited[0]}`."
         )
-    if stop["monitor"] in _AUDITED and not audit:
-        raise ValueError(f"`{stop['monitor']}` is measured by an audit. Add one, as `audit=100`.")
-    if "acc" in stop["monitor"] and stop["target"] is not None and not 0 <= stop["target"] <= 1:
-        raise ValueError(f"`stop.target` is a fraction, such as 0.9, got {stop['target']:g}.")
+    if monitor in audited and not audit:
+        raise ValueError(f"`{monitor}` is measured by an audit. Add one, as `audit=100`.")
+    if ("acc" in monitor or "f1" in monitor) and target is not None and not 0 <= target <= 1:
+        raise ValueError(f"`stop.target` is a fraction, such as 0.9, got {target:g}.")
 
 
 def _check_among(name: str, known: Collection[str], what: str, prefix: str = "") -> None:

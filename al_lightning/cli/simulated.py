@@ -7,7 +7,8 @@ import torch
 
 from al_lightning.cli.inputs import Inputs
 from al_lightning.oracles.simulated import NoisyOracle
-from al_lightning.tasks.classes import Classes, numbered
+from al_lightning.tasks import Classification
+from al_lightning.tasks.classes import numbered
 
 _TORCHVISION = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST"}
 
@@ -35,7 +36,7 @@ def _digits() -> Inputs:
     parts = train_test_split(*arrays, test_size=0.25, stratify=digits.target, random_state=0)
     inputs, test_inputs, targets, test_targets = map(torch.from_numpy, parts)
     return Inputs(
-        inputs, Classes.named(numbered(10)), targets, (test_inputs, test_targets.tolist())
+        inputs, Classification.of(numbered(10)), targets, (test_inputs, test_targets.tolist())
     )
 
 
@@ -56,7 +57,7 @@ def _torchvision(options: dict[str, Any]) -> Inputs:
         ) from error
     return Inputs(
         train.data[:, None] / 255,
-        Classes.named(numbered(10) if name == "MNIST" else train.classes),
+        Classification.of(numbered(10) if name == "MNIST" else train.classes),
         train.targets,
         (test.data[:, None] / 255, test.targets.tolist()),
     )

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from al_lightning._strings import Mapped, Strings
+from al_lightning.cli.label_columns import LabelColumns
 from al_lightning.cli.rows import check_columns, column_name
 from al_lightning.labels.files.tables import FileFaults
 from al_lightning.labels.ids import NameIndex
-from al_lightning.models.table_encoding import Cells, Encoding, categories, category, fit_encoding
+from al_lightning.models.table_encoding import Cells, Encoding, categories, fit_encoding
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 
@@ -46,24 +47,16 @@ def given_ids(cells: Cells, options: dict[str, Any]) -> Sequence[str] | None:
 
 def given_labels(
     cells: Cells, options: dict[str, Any], task: Task, *, is_test: bool = False
-) -> dict[int, Value]:
-    """The labels in the table, by position. A test set needs one in every row."""
-    name = key_columns(options)[1]
-    if options["label_column"] or is_test:
-        check_columns(cells, "data.label_column", name)
-    labels, faults = {}, []
-    for at, cell in enumerate(cells.columns.get(name, ())):
-        try:
-            if cell.strip():
-                labels[at] = task.read(cell.strip())
-            elif is_test:
-                raise ValueError("a test row needs a label. Add one, or delete the row")
-        except ValueError as fault:
-            if is_test or category(cell, cells.decimal):  # "NA" is a gap, unless it is a class
-                faults.append(f"{cells.source}, row {cells.rows[at]}: {fault}.")
+) -> tuple[dict[int, Value], list[str]]:
+    """The labels in the table, by position, and their columns. A test set needs one in each row."""
+    given = options["label_column"]
+    columns = LabelColumns(task, cells.source, cells.columns, given, is_test=is_test)
+    rows = enumerate(zip(*(cells.columns[name] for name in columns.names), strict=True))
+    filled = {at: row for at, row in rows if is_test or any(map(str.strip, row))}
+    labels, faults = columns.read(filled, cells.decimal)
     if faults:
-        raise FileFaults(faults)
-    return labels
+        raise FileFaults([f"{cells.source}, row {cells.rows[at]}: {faults[at]}." for at in faults])
+    return labels, columns.all
 
 
 def without(cells: Cells, names: Collection[str]) -> Cells:

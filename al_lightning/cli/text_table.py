@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from al_lightning._strings import Strings
+from al_lightning.cli.label_columns import LabelColumns
 from al_lightning.cli.listing import Listing
-from al_lightning.cli.rows import MAX_BYTES, column_name
-from al_lightning.labels.files.tables import FileFaults, TableReader, text_parts
+from al_lightning.cli.rows import MAX_BYTES, Rows, column_name, open_rows
+from al_lightning.labels.files.tables import FileFaults
 from al_lightning.labels.ids import NameIndex
 from al_lightning.tasks import Task
-from al_lightning.tasks.base import Value
+from al_lightning.tasks.base import Example
 
 _AT_ONCE, _SHORT_ID = 1024, 64
 
@@ -34,32 +35,33 @@ def list_texts(
     A test set needs a label for every text, and no ids.
     """
     text, key, label = map(column_name, (text_column, id_column or "id", label_column or "label"))
-    reader = TableReader(path, text_parts(path, limit=MAX_BYTES), keys=[text], used=[key, label])
-    needed = {"id": id_column and not is_test and key, "label": (label_column or is_test) and label}
-    if missing := [
-        f"{path}: the column {name!r} is missing from the header row, which has {reader.columns}. "
-        f"Add it, or set `data.{role}_column`."
-        for role, name in needed.items()
-        if name and name not in reader.columns
-    ]:
-        raise FileFaults(missing)
+    reader = open_rows(path, needed=[text], used=[key, label], limit=MAX_BYTES)
+    for role, name in {"text": text, "id": id_column and not is_test and key}.items():
+        if name and name not in reader.columns:
+            problem = (
+                f"the column {name!r} is missing from the header row, which has {reader.columns}"
+            )
+            raise FileFaults([f"{path}: {problem}. Add it, or set `data.{role}_column`."])
+    columns = LabelColumns(task, path, reader.columns, label_column, is_test=is_test)
     ids, texts, numbers, empty = Strings(), Strings(), array("q"), array("q")
-    labels: dict[int, Value] = {}
+    given: dict[int, list[str]] = {}
     problems: list[tuple[int, str]] = []
-    rows = _rows(reader, text, None if is_test else key, label, empty)
+    rows = _rows(reader, text, None if is_test else key, columns.names, empty)
     while some := list(islice(rows, _AT_ONCE)):
-        for at, (number, id_, _, cell) in enumerate(some, len(ids)):
-            try:
-                if cell:
-                    labels[at] = task.read(cell)
-                elif is_test:
-                    raise ValueError("a test text needs a label. Add one, or delete the row")
-            except ValueError as fault:
-                problems.append((number, str(fault)))
+        for at, (number, id_, _, cells) in enumerate(some, len(ids)):
+            if is_test or any(map(str.strip, cells)):
+                given[at] = cells
             if not id_:
                 problems.append((number, "the id is empty. Give every text an id of its own"))
         for whole, part in zip((numbers, ids, texts), zip(*some, strict=True), strict=False):
             whole.extend(part)
+    labels, unread = columns.read(given)
+    for at, value in labels.items() if task.is_dense else ():
+        try:
+            labels[at] = value and task.fitted(value, Example(text=texts[at]))
+        except ValueError as fault:
+            unread[at] = str(fault)
+    problems += [(numbers[at], problem) for at, problem in unread.items()]
     is_first = np.ones(len(ids), dtype=bool)
     for first, later in NameIndex(ids).repeats():
         is_first[later] = False
@@ -82,8 +84,8 @@ def list_texts(
 
 
 def _rows(
-    reader: TableReader, text: str, key: str | None, label: str, empty: array
-) -> Iterator[tuple[int, str, str, str]]:
+    reader: Rows, text: str, key: str | None, labels: list[str], empty: array
+) -> Iterator[tuple[int, str, str, list[str]]]:
     """The number, id, text and label of each row that has a text. The others go into ``empty``."""
     places = {name: at for at, name in enumerate(reader.columns)}
     for number, cells in reader:
@@ -94,7 +96,7 @@ def _rows(
             id_ = str(number)
         else:
             id_ = cells[places[key]].strip() if key in places else text_id(content)
-        yield number, id_, content, cells[places[label]].strip() if label in places else ""
+        yield number, id_, content, [cells[places[name]] for name in labels]
 
 
 def _sorted(ids: Strings) -> np.ndarray:

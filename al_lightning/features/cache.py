@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from al_lightning.features.stored import Features, as_features, stacked
+from al_lightning.features.stored import Features, WordRows, as_features, stacked
 
-BATCH_SIZE, _BLOCK = 32, 4096
+BATCH_SIZE, _BLOCK = 32, 1024
 _VERSION = 2  # part of every key: raise it when the features of an example change
 
 Progress = Callable[[int, int], None]  # told how many examples are done, and of how many
 
 
 class Encoder(Protocol):
-    """Turns texts, or the paths of image files if ``kind`` is ``"image"``, into vectors."""
+    """Turns texts, or the paths of image files if ``kind`` is ``"image"``, into vectors.
+
+    With the kind ``"words"``, each word of ``text.split()`` gets one.
+    """
 
     kind: str
 
@@ -32,7 +34,7 @@ class Encoder(Protocol):
     def read(self, example: str) -> Any:
         """The example, made ready for ``embed``. A ValueError leaves it out."""
 
-    def embed(self, batch: list[Any]) -> Tensor: ...
+    def embed(self, batch: list[Any]) -> Any: ...
 
 
 def cached_features(
@@ -54,13 +56,18 @@ def cached_features(
             missing = missing[np.sort(np.unique(keys[missing], return_index=True)[1])]
             if len(missing):
                 _compute(encoder, examples, keys, missing, db, progress)
-            features = stacked(_blocks(db, keys, positions), cache)
+            counts = np.ones(len(keys), np.int64)
+            if encoder.kind == "words":
+                counts = np.fromiter(map(len, map(str.split, examples)), np.int64, len(keys))
+            rows = as_features(stacked(_blocks(db, keys, counts, positions), cache))
     except sqlite3.DatabaseError as error:
         raise OSError(
             f"The feature cache {cache} can't be used ({error}). It holds no labels, so delete it, "
             "or set `data.cache` to another path."
         ) from error
-    return positions, as_features(features)
+    if encoder.kind == "words":
+        return positions, WordRows(rows, np.r_[0, counts[positions].cumsum()])
+    return positions, rows
 
 
 def readable(encoder: Encoder, examples: dict[Any, str]) -> dict[Any, Any]:
@@ -70,7 +77,7 @@ def readable(encoder: Encoder, examples: dict[Any, str]) -> dict[Any, Any]:
         try:
             batch[key] = encoder.read(example)
         except ValueError as fault:
-            warnings.warn(f"{example} is left out: {fault}.", stacklevel=2)
+            warnings.warn(f"{example:.300} is left out: {fault}.", stacklevel=2)
     return batch
 
 
@@ -82,7 +89,9 @@ def file_stamp(path: Path) -> object:
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 
-def _blocks(db: sqlite3.Connection, keys: np.ndarray, found: array) -> Iterator[np.ndarray]:
+def _blocks(
+    db: sqlite3.Connection, keys: np.ndarray, counts: np.ndarray, found: array
+) -> Iterator[np.ndarray]:
     """The vectors that the cache holds for ``keys``, whose positions are added to ``found``."""
     query = "SELECT vector FROM features WHERE key = ?"
     for start in range(0, len(keys), _BLOCK):
@@ -92,7 +101,9 @@ def _blocks(db: sqlite3.Connection, keys: np.ndarray, found: array) -> Iterator[
                 found.append(position)
                 vectors.append(vector)
         if vectors:
-            yield np.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), -1)
+            yield np.frombuffer(b"".join(vectors), "<f4").reshape(
+                counts[found[-len(vectors) :]].sum(), -1
+            )
 
 
 def _compute(
@@ -110,9 +121,11 @@ def _compute(
     for start in tqdm(starts, "Computing features", leave=False, unit="batch", disable=None):
         some = missing[start : start + BATCH_SIZE].tolist()
         batch = readable(encoder, {keys[at].tobytes(): examples[at] for at in some})
-        vectors = encoder.embed(list(batch.values())).numpy().astype("<f4") if batch else ()
+        vectors = encoder.embed(list(batch.values())) if batch else ()
         with db:  # batch by batch, so that an interrupted pass goes on where it stopped
-            rows = zip(batch, (vector.tobytes() for vector in vectors), strict=True)
+            rows = zip(
+                batch, (vector.numpy().astype("<f4").tobytes() for vector in vectors), strict=True
+            )
             db.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
         if progress is not None:
             progress(start + len(some), len(missing))

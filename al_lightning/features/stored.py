@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MOST_BYTES = 2**28  # of features in memory
-Features: TypeAlias = "Tensor | StoredRows"
+Features: TypeAlias = "Tensor | StoredRows | WordRows"
 
 
 class StoredRows:
@@ -88,6 +88,26 @@ class StoredRows:
         return self.read(slice(None)) if 4 * math.prod(self.shape) <= MOST_BYTES else self
 
 
+class WordRows:
+    """The features of each text's words. Text ``i`` has the rows from ``bounds[i]`` to the next."""
+
+    ndim = 3
+
+    def __init__(self, words: Tensor | StoredRows, bounds: np.ndarray) -> None:
+        self.words, self.shape, self._bounds = words, (len(bounds) - 1, words.shape[1]), bounds
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Any:
+        """A ``[words, d]`` tensor for each of the texts."""
+        chosen = range(len(self))[rows] if isinstance(rows, slice) else rows
+        return [self.words[self._bounds[row] : self._bounds[row + 1]] for row in chosen]
+
+    def split(self, size: int) -> Iterator[Any]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+
 def stacked(blocks: Iterable[np.ndarray], near: Path) -> np.ndarray | StoredRows:
     """One array of the blocks' rows. A large one is in a nameless file on the disk of ``near``."""
     # The system's folder for temporary files may itself be in memory.
@@ -106,7 +126,7 @@ def stacked(blocks: Iterable[np.ndarray], near: Path) -> np.ndarray | StoredRows
     return StoredRows(file, (size, width))
 
 
-def as_features(rows: np.ndarray | StoredRows) -> Features:
+def as_features(rows: np.ndarray | StoredRows) -> Tensor | StoredRows:
     import torch
 
     return rows if isinstance(rows, StoredRows) else torch.from_numpy(rows)
@@ -114,6 +134,7 @@ def as_features(rows: np.ndarray | StoredRows) -> Features:
 
 def sample(features: Features, most: int = 16_384) -> Tensor:
     """Rows to take statistics of: all of a tensor's, or ``most`` random ones from the disk."""
+    features = features.words if isinstance(features, WordRows) else features
     if not isinstance(features, StoredRows):
         return features
     rows = np.random.default_rng(0).choice(len(features), min(most, len(features)), replace=False)

@@ -16,7 +16,7 @@ from al_lightning.models.hub import loading
 from al_lightning.models.image_encoder import TimmEncoder, TwoTowerEncoder, has_text_tower
 from al_lightning.models.text_encoder import Recipe, TextEncoder, read_recipe
 
-_DECODED_SIDE = 512
+_DECODED_SIDE, MOST_WORDS = 512, 1000
 _DEEP_SUFFIXES = {".pgm", ".png", ".ppm", ".tif", ".tiff"}  # formats with over 8 bits of grey
 
 
@@ -24,7 +24,7 @@ class Backbone:
     """Loads its weights on first use. A model file holds these arguments, except ``device``.
 
     Args:
-        kind: ``"image"`` or ``"text"``.
+        kind: ``"image"``, ``"text"``, or ``"words"`` for a vector for each word of a text.
         name: The model's name on Hugging Face, or a folder that holds it.
         image_size: The side to which images are scaled. By default, the one it was trained on.
         folder: Where the folder ``name`` was, for use from another working folder.
@@ -60,11 +60,13 @@ class Backbone:
             ) from error
 
     @classmethod
-    def for_texts(cls, name: str, *, prefix: str | None, device: torch.device) -> "Backbone":
+    def for_texts(
+        cls, name: str, *, prefix: str | None, device: torch.device, kind: str = "text"
+    ) -> "Backbone":
         """With the model's own pooling and, unless one is given, its own prefix."""
         with loading("text", name):
             recipe = asdict(read_recipe(name)) | ({} if prefix is None else {"prefix": prefix})
-        return cls("text", name, folder=_folder(name), recipe=recipe, device=device)
+        return cls(kind, name, folder=_folder(name), recipe=recipe, device=device)
 
     @classmethod
     def for_images(
@@ -88,11 +90,14 @@ class Backbone:
         """Everything on which features depend. A folder's model may have been trained again."""
         files = sorted(Path(self._source).glob("*.*")) if Path(self._source).is_dir() else []
         stamps = [file_stamp(f) for f in files if f.suffix in (".bin", ".pth", ".safetensors")]
-        return self._source, stamps, self.image_size, self.recipe, self.levels, self._device.type
+        own = self._source, stamps, self.image_size, self.recipe, self.levels, self._device.type
+        return (*own, self.kind) if self.kind == "words" else own
 
     def read(self, example: Any) -> Any:
         """A text or an image path, made ready for ``embed``. Bad images raise ValueError."""
-        if self.kind == "text":
+        if self.kind == "words" and not 0 < len(example.split()) <= MOST_WORDS:
+            raise ValueError(f"a text to tag must have 1 to {MOST_WORDS:,} words")
+        if self.kind != "image":
             return example
         levels = self.levels
         if levels is None and (own := value_range(example)):
@@ -101,21 +106,23 @@ class Backbone:
         return self._encoder.prepare(open_image(example, at_least=side, levels=levels))
 
     @torch.no_grad()
-    def embed(self, batch: list[Any]) -> Tensor:
-        features = self._encoder(batch).float().cpu()
-        if not features.isfinite().all():
+    def embed(self, batch: list[Any]) -> Any:
+        is_words = self.kind == "words"
+        features = self._encoder.words(batch) if is_words else self._encoder(batch).float().cpu()
+        if not all(part.isfinite().all() for part in (features if is_words else [features])):
             raise OSError(
                 f"The backbone {self.name!r} gave features that aren't finite on {self._device}. "
                 "Try `trainer.accelerator=cpu`, or another `data.backbone`."
             )
         return features
 
-    def features_of(self, examples: Sequence[Any]) -> Tensor:
-        """``[N, d]``, without the cache."""
+    def features_of(self, examples: Sequence[Any]) -> Any:
+        """``[N, d]``, or ``[words, d]`` for each text, without the cache."""
         order = torch.tensor([len(str(example)) for example in examples]).argsort(stable=True)
         batches = (map(examples.__getitem__, rows.tolist()) for rows in order.split(BATCH_SIZE))
-        features = torch.cat([self.embed(list(map(self.read, batch))) for batch in batches])
-        return features[order.argsort()]  # texts of like length need less padding
+        found = [own for batch in batches for own in self.embed(list(map(self.read, batch)))]
+        found = [found[at] for at in order.argsort().tolist()]  # like lengths need less padding
+        return found if self.kind == "words" else torch.stack(found)
 
     def text_tower(self) -> "Encoder | None":
         """What gives texts features that can be compared with the examples', if anything does."""

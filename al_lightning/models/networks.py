@@ -1,7 +1,8 @@
 """The command's networks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,15 +31,65 @@ class Standardize(nn.Module):
         return (inputs - self.mean) / self.scale
 
 
+class Rescale(nn.Module):
+    """Gives outputs of unit variance the mean and the spread of the labels."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(outputs))
+        self.register_buffer("scale", torch.ones(outputs))
+
+    def fit(self, targets: Tensor) -> None:
+        spread, mean = torch.std_mean(targets, dim=0, correction=0)
+        self.mean.copy_(mean)
+        self.scale.copy_(spread.where(spread > 0, (mean.abs() / 100).where(mean != 0, 1)))
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.float() * self.scale + self.mean
+
+
+class StandardizeWords(Standardize):
+    """For ``[texts, words, d]``. Rows of zeros are padding, and stay so."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs) * inputs.any(dim=-1, keepdim=True)
+
+
+class Neighbors(nn.Module):
+    """Puts the word before and the word after beside each one, which shows where spans begin."""
+
+    def forward(self, words: Tensor) -> Tensor:
+        padded = nn.functional.pad(words, (0, 0, 1, 1))
+        return torch.cat([padded[:, :-2], words, padded[:, 2:]], dim=2)
+
+
+def outputs_of(model: Callable[[Tensor], Tensor], inputs: Tensor | list[Tensor]) -> Any:
+    """For a batch or, if each example is a text's words, for a list of them."""
+    if isinstance(inputs, Tensor):
+        return model(inputs)
+    return [model(words.unsqueeze(0))[0] for words in inputs]
+
+
 def suited_to(shape: Sequence[int]) -> str:
     """The network for inputs of this shape: frozen features, tiny images or larger ones."""
     return "linear" if len(shape) == 1 else "mlp" if min(shape[1:]) < 16 else "cnn"
 
 
-def network(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
+def network(
+    name: str, shape: Sequence[int], classes: int, task: str = "classification"
+) -> nn.Sequential:
     """Saved models hold these layers' weights, so a changed network needs a new name."""
     check_choice("model", name, ("linear", "mlp", "cnn"))
     size = math.prod(shape)
+    if task == "regression":
+        return network(name, shape, classes).append(Rescale(classes))
+    if task == "tagging":  # without a bias, the hidden layer leaves padding at zero
+        body = [nn.Dropout(0.2), nn.Linear(size, 128, bias=False), nn.ReLU()] * (name == "mlp")
+        head = nn.Linear(3 * (128 if body else size), classes)
+        return nn.Sequential(StandardizeWords(shape), *body, Neighbors(), head)
     if name == "linear":
         head = nn.Linear(size, classes)
         nn.init.zeros_(head.weight)  # few labels would never unlearn a random start
@@ -51,7 +102,7 @@ def network(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
             f"`model=cnn` needs images of at least 16 × 16 pixels, and these inputs have the shape "
             f"{list(shape)}. Use `model=mlp` or `model=linear`."
         )
-    body = nn.Sequential(
+    layers = nn.Sequential(
         nn.Conv2d(shape[0], 16, 5, stride=2, padding=2),
         nn.ReLU(),
         nn.Conv2d(16, 32, 5),
@@ -59,6 +110,6 @@ def network(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
         nn.ReLU(),
         nn.Flatten(),
     )
-    width = body(torch.zeros(1, *shape)).shape[1]
+    width = layers(torch.zeros(1, *shape)).shape[1]
     top = nn.Dropout(), nn.Linear(width, 128), nn.ReLU(), nn.Dropout(), nn.Linear(128, classes)
-    return nn.Sequential(Standardize(shape), *body, *top).to(memory_format=torch.channels_last)
+    return nn.Sequential(Standardize(shape), *layers, *top).to(memory_format=torch.channels_last)

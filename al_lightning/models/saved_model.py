@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +14,31 @@ from torch import Tensor, nn
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
 from al_lightning.models.backbone import Backbone
-from al_lightning.models.networks import network
+from al_lightning.models.networks import network, outputs_of
 from al_lightning.models.table_encoding import Cells, Encoding, encode
+from al_lightning.tasks import Task
 
 FORMAT_VERSION = 2
-_OPTIONAL = dict.fromkeys(("backbone", "encoding", "text_column", "id_column", "label_column"))
+_OPTIONAL: dict[str, Any] = dict.fromkeys(
+    ("backbone", "encoding", "text_column", "id_column", "label_columns")
+)
+_OPTIONAL |= {"task": "classification"}
 
 
 class SavedModel:
-    """The ``model.pt`` of an ``al-lightning run``, ready to classify new examples.
+    """The ``model.pt`` of an ``al-lightning run``, ready to label new examples.
 
     Args:
         path: The file.
         device: Where its backbone runs. By default, on a GPU if there is one.
 
     Attributes:
-        classes: The class names, in the order of the probabilities.
+        classes: The class names, in the order of the probabilities. In a regression, the outputs.
+        task: The run's ``task``.
         network: The trained layers. For your own data, they take its features.
     """
 
+    task = "classification"
     _encoding: Encoding | None = None
 
     def __init__(
@@ -39,32 +46,62 @@ class SavedModel:
     ) -> None:
         saved = read_model(Path(path))
         self.classes: list[str] = saved["classes"]
-        self.network = network(saved["network"], saved["shape"], len(self.classes)).eval()
+        self.task = saved["task"]
+        self.network = network(
+            saved["network"], saved["shape"], len(self.classes), self.task
+        ).eval()
         self.network.load_state_dict(saved["weights"])
         self._backbone = saved["backbone"] and Backbone(**saved["backbone"], device=device)
         self._encoding = saved["encoding"]
 
-    @torch.no_grad()
-    def probabilities(self, examples: Sequence[Any] | Tensor) -> Tensor:
+    def probabilities(self, examples: Sequence[Any] | Tensor) -> Any:
         """``[N, K]`` for examples of the kind that the model was trained on.
 
         These are image paths, texts, a table's rows as dicts, embeddings as an array or, after a
-        simulation, a batch of images in [0, 1].
+        simulation, a batch of images in [0, 1]. A tagger gives ``[words, K]`` for each text.
         """
+        if self.task == "regression":
+            raise TypeError("A regression has no probabilities. Use `predict`.")
+        outputs = self._outputs(examples)
+        if self.task == "tagging":
+            return [logits.softmax(dim=1) for logits in outputs]
+        return outputs.sigmoid() if self.task == "multilabel" else outputs.softmax(dim=1)
+
+    def predict(self, examples: Sequence[Any] | Tensor) -> list[Any]:
+        """Each example's class, its classes, its number or numbers, or its words' tags."""
+        values, _ = decided(self.task, self._outputs(examples))
+        if self.task == "regression":
+            return [value if len(value) > 1 else value[0] for value in values]
+        name = self.classes.__getitem__
+        return [[*map(name, value)] if isinstance(value, list) else name(value) for value in values]
+
+    @torch.no_grad()
+    def _outputs(self, examples: Sequence[Any] | Tensor) -> Any:
         if isinstance(examples, str | os.PathLike | Mapping):
             raise TypeError(f"Pass a list of examples, such as [{examples!r}].")
         if len(examples) == 0:
             return torch.empty(0, len(self.classes))
-        inputs: Any = examples
         if self._backbone:
-            inputs = self._backbone.features_of(list(examples))
-        elif self._encoding:
-            inputs = encode(self._encoding, _cells(examples))
-        return self.network(torch.as_tensor(inputs, dtype=torch.float32)).softmax(dim=1)
+            return outputs_of(self.network, self._backbone.features_of(list(examples)))
+        inputs: Any = encode(self._encoding, _cells(examples)) if self._encoding else examples
+        return self.network(torch.as_tensor(inputs, dtype=torch.float32))
 
-    def predict(self, examples: Sequence[Any] | Tensor) -> list[str]:
-        """The likeliest class name of each example."""
-        return [self.classes[row] for row in self.probabilities(examples).argmax(dim=1).tolist()]
+
+def decided(task: str, outputs: Any) -> tuple[list[Any], list[float]]:
+    """Each example's label, with classes by number, and the chance that all of it is right.
+
+    A regression has no such chances.
+    """
+    if task == "regression":
+        return [[float(f"{number:.7g}") for number in row] for row in outputs.tolist()], []
+    if task == "tagging":
+        best = [logits.softmax(dim=1).max(dim=1) for logits in outputs]
+        return [tags.tolist() for _, tags in best], [float(chances.prod()) for chances, _ in best]
+    if task == "multilabel":
+        labels = [[*compress(range(len(row)), row)] for row in (outputs > 0).tolist()]
+        return labels, outputs.abs().sigmoid().prod(dim=1).tolist()
+    chances, numbers = outputs.softmax(dim=1).max(dim=1)
+    return numbers.tolist(), chances.tolist()
 
 
 def read_model(path: Path) -> dict[str, Any]:
@@ -86,14 +123,15 @@ def save_model(
     name: str,
     trained: nn.Module,
     *,
-    classes: list[str],
+    task: Task,
     shape: Sequence[int],
     **reading: Any,
 ) -> None:
     """``reading`` says how a file's examples become inputs, under the keys of the format."""
     saved = {
         "version": FORMAT_VERSION,
-        "classes": classes,
+        "task": task.name,
+        "classes": task.classes.names,
         "network": name,
         "shape": list(shape),
         "weights": {key: value.cpu() for key, value in trained.state_dict().items()},

@@ -142,6 +142,44 @@ class TextEncoder(nn.Module):
             features = layer(features)
         return normalize(features)
 
+    def words(self, texts: list[str]) -> list[Tensor]:
+        """For each text, its words' states: the mean over their pieces, in two layers side by side.
+
+        A text that is too long for the model is read in several windows.
+        """
+        split = [(text.lower() if self.recipe.lower_case else text).split() for text in texts]
+        tokens = self.tokenizer(
+            list(map(" ".join, split)),
+            padding=True,
+            truncation=True,
+            max_length=self.max_tokens,
+            return_attention_mask=True,
+            return_offsets_mapping=True,
+            return_overflowing_tokens=True,
+            return_tensors="pt",
+        )
+        ends = [torch.tensor([len(word) + 1 for word in words]).cumsum(0) - 1 for words in split]
+        sums: list[Any] = [None] * len(texts)
+        size = max(1, _TOKENS_PER_PASS // tokens["input_ids"].shape[1])
+        device = next(self.parameters()).device
+        for rows in torch.arange(len(tokens["input_ids"])).split(size):
+            part = {k: v[rows].to(device) for k, v in tokens.items() if k in self.inputs}
+            layers = self.model(**part, output_hidden_states=True).hidden_states
+            # The last layer of a sentence model says little about single words.
+            states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).float().cpu()
+            states = torch.nn.functional.pad(states, (0, 1), value=1.0)  # counts the pieces
+            for row, pieces in zip(rows.tolist(), states, strict=True):
+                text, last = (
+                    tokens["overflow_to_sample_mapping"][row],
+                    tokens["offset_mapping"][row, :, 1],
+                )
+                if sums[text] is None:
+                    sums[text] = pieces.new_zeros(len(ends[text]), pieces.shape[1])
+                owners = torch.searchsorted(ends[text], last[last > 0])  # special tokens end at 0
+                sums[text].index_add_(0, owners, pieces[last > 0])
+        # A word that the tokenizer drops must not look like padding, which is all zeros.
+        return [(own[:, :-1] / own[:, -1:]).where(own[:, -1:] > 0, 1e-6) for own in sums]
+
     def _positions(self) -> int:
         positions = getattr(self.model.config, "max_position_embeddings", None) or -1
         # RoBERTa and its like number their positions from after the padding token.

@@ -10,6 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from al_lightning.report.record import Run
+from al_lightning.tasks import TASKS
 
 # These say where or with which seed a run was made, and not what was tried.
 _INCIDENTAL = (
@@ -23,15 +24,38 @@ _INCIDENTAL = (
     "trainer.accelerator",
     "trainer.enable_progress_bar",
 )
-_ACCURACIES = {
-    "test_acc": "Test accuracy",
-    "val_acc": "Validation accuracy",
-    "estimated_acc": "Estimated accuracy",
-}
+_SPLITS = {"test": "Test", "val": "Validation", "estimated": "Estimated"}
+_WORDS = {"acc": "accuracy", "f1": "F1", "rmse": "RMSE", "miou": "mean IoU"}
+
+
+class Measure(NamedTuple):
+    """A logged ``metric``, of the ``kind`` that a task is judged by. All but errors are shares."""
+
+    metric: str
+    kind: str
+    is_error: bool
+
+    @classmethod
+    def of(cls, task: str, split: str = "test") -> "Measure":
+        kind = TASKS[task].metric
+        return cls(f"{split}_{kind}", kind, TASKS[task].lower_is_better)
+
+    @property
+    def word(self) -> str:
+        return _WORDS[self.kind]
+
+    @property
+    def name(self) -> str:
+        split, _, rest = self.metric.partition("_")
+        is_usual = split in _SPLITS and rest == self.kind
+        return f"{_SPLITS[split]} {self.word}" if is_usual else self.metric
+
+    def spell(self, value: float, unit: str = "%") -> str:
+        return f"{value:.4g}" if self.is_error else f"{100 * value:.1f}{unit}"
 
 
 class Group(NamedTuple):
-    """Runs that differ only in their seed, with their mean accuracy and its standard error."""
+    """Runs that differ only in their seed, with their mean metric and its standard error."""
 
     name: str
     settings: dict[str, str]
@@ -39,7 +63,7 @@ class Group(NamedTuple):
     labels: np.ndarray
     mean: np.ndarray
     error: np.ndarray
-    metric: str
+    measure: Measure
 
 
 class Saving(NamedTuple):
@@ -55,15 +79,11 @@ def grouped(runs: list[Run]) -> list[Group]:
     members = defaultdict(list)
     for run in runs:
         members[tuple(sorted(_flat(run.settings)))].append(run)
-    every, metric = [dict(key) for key in members], _accuracy_metric(runs)
+    every, measure = [dict(key) for key in members], _measure(runs)
     return [
-        Group(_name(settings, every), settings, alike, *_curve(alike, metric), metric)
+        Group(_name(settings, every), settings, alike, *_curve(alike, measure.metric), measure)
         for settings, alike in zip(every, members.values(), strict=True)
     ]
-
-
-def accuracy_name(groups: list[Group]) -> str:
-    return _ACCURACIES.get(groups[0].metric, groups[0].metric)
 
 
 def savings(groups: list[Group]) -> list[Saving]:
@@ -80,8 +100,9 @@ def savings(groups: list[Group]) -> list[Saving]:
         peers = [r for r in randoms if apart_from_selection(r) == apart_from_selection(group)]
         if peers:
             random = max(peers, key=lambda peer: peer.labels[-1])
-            target = float(random.mean[-1])
-            spent, needed = (labels_to_reach(g.labels, g.mean, target) for g in (random, group))
+            target, sign = float(random.mean[-1]), -1 if group.measure.is_error else 1
+            curves = ((g.labels, sign * g.mean) for g in (random, group))
+            spent, needed = (labels_to_reach(*curve, sign * target) for curve in curves)
             found.append(Saving(group.name, target, spent or 0, needed))
     return found
 
@@ -106,16 +127,17 @@ def draw(groups: list[Group], file_format: str) -> bytes | None:
         return None
     with rc_context({"text.parse_math": False}):  # a name may hold dollar signs
         figure = Figure(figsize=(7.5, 4.2), layout="constrained")
-        axes = figure.subplots()
+        axes, measure = figure.subplots(), tested[0].measure
+        unit = 1 if measure.is_error else 100
         for group in tested:
-            mean, error = 100 * group.mean, 100 * group.error
+            mean, error = unit * group.mean, unit * group.error
             (line,) = axes.plot(group.labels, mean, marker="o", markersize=3, label=group.name)
             low, high = mean - error, mean + error
             axes.fill_between(group.labels, low, high, color=line.get_color(), alpha=0.2, lw=0)
-        axes.set(xlabel="Labels", ylabel=f"{accuracy_name(groups)} (%)")
+        axes.set(xlabel="Labels", ylabel=measure.name + " (%)" * (not measure.is_error))
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(loc="lower right", frameon=False)
+        axes.legend(loc="upper right" if measure.is_error else "lower right", frameon=False)
         figure.savefig(picture := io.BytesIO(), format=file_format, dpi=120)
     return picture.getvalue()
 
@@ -140,13 +162,17 @@ def _name(settings: dict[str, str], every: list[dict[str, str]]) -> str:
     return ", ".join([settings["selector"], *differing])
 
 
-def _accuracy_metric(runs: list[Run]) -> str:
-    """The best measure of accuracy on unseen examples that any run has logged."""
-    rows = [row.metrics for run in runs for row in run.rounds]
-    names = {name for row in rows for name in row if "acc" in name.lower()}
-    names = {n for n in names if "train" not in n and all(0 <= row.get(n, 0) <= 1 for row in rows)}
-    unseen = sorted(name for name in names if name.lower().startswith(("val", "test", "acc")))
-    return next((name for name in (*_ACCURACIES, *unseen) if name in names), "test_acc")
+def _measure(runs: list[Run]) -> Measure:
+    """The best measure on unseen examples that any run has logged."""
+    if len(tasks := sorted({run.task for run in runs})) > 1:
+        raise ValueError(f"The runs are of different tasks, {tasks}. Make a report for each.")
+    usual, rows = Measure.of(tasks[0]), [row.metrics for run in runs for row in run.rounds]
+    part = usual.kind.removeprefix("m")  # as in `val_iou`
+    names = {name for row in rows for name in row if part in name.lower() and "train" not in name}
+    names = {n for n in names if usual.is_error or all(0 <= row.get(n, 0) <= 1 for row in rows)}
+    unseen = sorted(name for name in names if name.lower().startswith(("val", "test", part)))
+    best = (name for name in (*(f"{s}_{usual.kind}" for s in _SPLITS), *unseen) if name in names)
+    return usual._replace(metric=next(best, usual.metric))
 
 
 def _curve(runs: list[Run], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from al_lightning._files import write_whole
 from al_lightning.quality.audit import Estimate
 from al_lightning.quality.forecast import Forecast, forecast
 from al_lightning.report import record
-from al_lightning.report.curves import accuracy_name, draw, grouped, savings
+from al_lightning.report.curves import draw, grouped, savings
 
 
 def write_report(folders: Iterable[Path], output: Path) -> None:
@@ -29,7 +29,7 @@ def write_report(folders: Iterable[Path], output: Path) -> None:
         groups=groups,
         percent="{:.1%}".format,
         forecast_of=_forecast,
-        accuracy=accuracy_name(groups),
+        measure=groups[0].measure,
         curves=picture and base64.b64encode(picture).decode(),
         savings=savings(groups),
         read_examples=record.read_examples,
@@ -39,6 +39,8 @@ def write_report(folders: Iterable[Path], output: Path) -> None:
 
 def _forecast(run: record.Run) -> Forecast | None:
     name, last = "estimated_acc", run.rounds[-1].metrics
+    if name not in last:  # other metrics have no forecast
+        return None
     curve = [(row.labeled, row.metrics[name]) for row in run.rounds if name in row.metrics]
     estimate = Estimate(last[name], last[f"{name}_low"], last[f"{name}_high"], 0, 0)
     return forecast(curve, num_classes=len(run.class_counts), estimate=estimate)

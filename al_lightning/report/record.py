@@ -5,7 +5,6 @@
 
 import base64
 import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +15,8 @@ from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.job import MOST_PICTURES, LabelingJob
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.labels.votes import Annotator
+from al_lightning.report.summary import class_counts, ranges, readable
+from al_lightning.tasks import TASKS
 
 FORMAT_VERSION = 1
 _LONGEST_TEXT = 500
@@ -49,6 +50,8 @@ class Run(NamedTuple):
     examples: dict[int, list[list[Example]]] | None = None
     annotators: Sequence[Annotator] = ()
     disputes: Sequence[Sequence[Any]] = ()  # id, label, text, and each vote's annotator and label
+    task: str = "classification"
+    ranges: dict[str, list[float]] | None = None  # of each output: lowest, median and highest
 
     @property
     def metric_names(self) -> list[str]:
@@ -56,31 +59,37 @@ class Run(NamedTuple):
 
 
 def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any], last_round: int) -> Run:
-    values = job.values(last_round).items()
-    counts = Counter(job.task.spell(v) for id_, v in values if v is not None and id_ in job.ids)
+    task, values = job.task, job.values(last_round).items()
+    labels = [value for id_, value in values if value is not None and id_ in job.ids]
     rounds = [
         Row(number, row.labeled, len(job.picks(number)), row.metrics)
         for number, row in sorted(job.records.rounds.items())
         if number <= last_round
     ]
-    spell = job.task.spell
-    disputes = [
-        (id_, spell(value), (shown.text or "")[:_LONGEST_TEXT], [(by, spell(v)) for by, v in votes])
-        for id_, value, votes in job.disputes()[:MOST_PICTURES]
-        for shown in [job.shown(id_)]
-    ]
-    balance = {name: counts[name] for name in job.task.classes.names}
-    return Run(folder, settings, balance, rounds, None, job.annotators(), disputes)
+    disputes = []
+    for id_, value, votes in job.disputes()[:MOST_PICTURES]:
+        text = job.shown(id_).text or ""
+        sides = [(name, readable(task, vote, text)) for name, vote in votes]
+        disputes.append((id_, readable(task, value, text), text[:_LONGEST_TEXT], sides))
+    counts, spread = class_counts(task, labels), ranges(task, labels)
+    return Run(
+        folder, settings, counts, rounds, None, job.annotators(), disputes, task.name, spread
+    )
 
 
 def examples_of(job: LabelingJob, round_: int) -> list[list[Example]]:
     """A round's picks, and its suspects."""
+    task = job.task
+
+    def spans(spelt: str, text: str | None) -> str:
+        return readable(task, task.read(spelt), text) if task.item == "token" else spelt
+
     return [
         [
             Example(
                 id_,
-                label,
-                guess,
+                spans(label, text),
+                guess and spans(guess, text),
                 text and text[:_LONGEST_TEXT],
                 base64.b64encode(image).decode() if image else None,
             )
@@ -99,8 +108,10 @@ def write(run: Run) -> None:
         rounds=[row._asdict() for row in run.rounds],
         annotators=run.annotators,
         disputes=run.disputes,
+        task=run.task,
+        ranges=run.ranges,
     )
-    names = ["test_acc", *(name for name in run.metric_names if name != "test_acc")]
+    names = list(dict.fromkeys([f"test_{TASKS[run.task].metric}", *run.metric_names]))
     rows = [(row.round, row.labeled, *map(row.metrics.get, names)) for row in run.rounds]
     write_whole(run.folder / "rounds.csv", table_bytes(["round", "labeled", *names], rows))
 
@@ -156,6 +167,8 @@ def _from_files(path: Path) -> Run:
         None,
         annotators,
         saved.get("disputes", ()),
+        saved.get("task", "classification"),
+        saved.get("ranges"),
     )
 
 

@@ -1,5 +1,6 @@
 """From unlabelled files to a model, as `docs/labelling.md` walks through it."""
 
+import itertools
 import os
 import shutil
 import sqlite3
@@ -162,6 +163,79 @@ def test_texts_keep_their_labels_when_rows_move_and_a_correction_is_trained_on(t
     with closing(sqlite3.connect("outputs/texts/labels/labels.db")) as store:
         history = store.execute("SELECT value FROM answers WHERE id = ?", [victim["id"]])
         assert history.fetchall() == [("0",), ("1",)]
+
+
+def sets_of_words():
+    pairs = [(a, b) for a in stand_ins.WORDS for b in stand_ins.WORDS] * 6
+    rng = np.random.default_rng(0)
+    return {
+        " ".join(rng.choice(stand_ins.WORDS[name].split()) for name in pair * 3): {*pair}
+        for pair in pairs
+    }
+
+
+def test_several_classes_for_each_text(texts):
+    truth = sets_of_words()
+    write_texts(truth)
+    line = f"{texts} task=multilabel budget=30 query_size=30 trainer.max_steps=150 model.lr=0.03"
+    call(line)
+    fill("outputs/texts/labels/round-000.csv", lambda row: "|".join(truth[row["text"]]))
+    call(line)
+    rest = read("outputs/texts/predictions.csv")
+    guesses = [row["prediction"].lstrip("'").split("|") for row in rest]
+    assert np.mean([{*g} == truth[row["text"]] for g, row in zip(guesses, rest, strict=True)]) > 0.8
+    model = SavedModel("outputs/texts/model.pt")
+    assert model.predict([row["text"] for row in rest]) == guesses
+    assert model.probabilities(["purr bark meow woof"]).gt(0.5).tolist() == [[True, True, False]]
+
+
+def test_a_number_for_each_image(photos):
+    def redness(file):
+        return 1000.0 * (colour_of(file) == "red") - 200
+
+    files = [path.relative_to("held_out").as_posix() for path in Path("held_out").rglob("*.jpg")]
+    rows = [["id", "label"], *([file, redness(f"held_out/{file}")] for file in files)]
+    line = f"{photos} task=regression data.classes=null budget=12 query_size=12"
+    with pytest.raises(SystemExit, match=r"need a file held_out/labels\.csv"):
+        call(line)
+    Path("held_out/labels.csv").write_text(spreadsheets.text(rows))
+    call(line)
+    fill("outputs/photos/labels/round-000.csv", lambda row: redness(row["file"]))
+    call(line)
+    guesses = SavedModel("outputs/photos/model.pt").predict([f"held_out/{f}" for f in files])
+    error = np.sqrt(np.mean(np.square(np.array(guesses) - [label for _, label in rows[1:]])))
+    assert float(read("outputs/photos/rounds.csv")[0]["test_rmse"]) == pytest.approx(error, 1e-3)
+    assert error < 150  # the mean is 471 off
+    assert min(float(row["prediction"]) for row in read("outputs/photos/predictions.csv")) < 0
+
+
+def test_tags_for_the_words_of_each_text(texts):
+    def tags(words):
+        cat = [False, *(word in stand_ins.WORDS["cat"] for word in words)]
+        return [("I-cat" if a else "B-cat") if b else "O" for a, b in itertools.pairwise(cat)]
+
+    rng, vocabulary = np.random.default_rng(0), stand_ins.VOCABULARY[5:11]
+    lines = [rng.choice(vocabulary, 3 + number % 5).tolist() for number in range(70)]
+    write_texts(map(" ".join, lines[:60]))
+    held_out = ("".join(map("{} {}\n".format, words, tags(words))) for words in lines[60:])
+    Path("test.conll").write_text("\n".join(held_out))
+    line = f"{texts} task=tagging data.classes=[O,B-cat,I-cat] data.test=test.conll"
+    call(f"{line} budget=40 query_size=20")
+    fill("outputs/texts/labels/round-000.csv", lambda row: " ".join(tags(row["text"].split())))
+    call(f"{line} budget=40 query_size=20")
+    assert float(read("outputs/texts/rounds.csv")[0]["test_f1"]) == 1
+    query = read("outputs/texts/labels/round-001.csv")
+    assert np.mean([row["guess"].split() == tags(row["text"].split()) for row in query]) > 0.8
+    assert SavedModel("outputs/texts/model.pt").predict(["bark purr meow"]) == [
+        ["O", "B-cat", "I-cat"]
+    ]
+    call("predict outputs/texts test.conll -o new.conll")
+    written = [row for row in Path("new.conll").read_text().splitlines() if "#" not in row]
+    assert " ".join(written).split() == Path("test.conll").read_text().split()
+    call("report outputs/texts")
+    assert "<b>cat: " in Path("outputs/texts/report.html").read_text()
+    with pytest.raises(SystemExit, match="was made for `task=tagging`"):
+        call(texts)
 
 
 def test_a_backbone_that_is_not_there(texts):

@@ -206,6 +206,12 @@ def test_mistakes_are_found_before_torch_is_imported():
         f"data=csv {own} data.labels=no.csv": "no.csv does not exist",
         f"data=csv {own} stop.patience=2": "there is no test set",
         "selector.score=best": "Choose one of " + ", ".join(map(repr, SCORES)),
+        "task=segmentation": "Train your own",
+        "task=regression": "needs data of your own",
+        f"data=table {own} task=tagging": "takes texts",
+        f"data=table {own} task=multilabel loss=robust": "has a loss of its own",
+        f"data=table {own} task=multilabel relabel=true": "can't be used with task='multilabel'",
+        f"data=table {own} task=regression stop.target=5": "watch `test_rmse`",
         "+trainer.max_epoch=3": "The nearest is 'trainer.max_epochs'",
         "stop.target=0.9 stop.monitor=test_ac": "The nearest is 'test_acc'",
     }

@@ -160,6 +160,45 @@ def test_the_same_command_goes_on_after_the_classes_change(started, capsys):
         call(f"{started} data.classes=[poor,high,other]")
 
 
+def measured(count, first=0):
+    return [
+        {"id": n, "x": x, "kind": "ab"[n % 2], "Area": 3000 * x + 1000 * (n % 2), "Cold": -x / 100}
+        for n in range(first, first + count)
+        for x in [n * 7 % 23]
+    ]
+
+
+def test_several_outputs_have_a_column_each():
+    blank = {"Area": "", "Cold": "NA"}
+    write("t.csv", [row | (blank if row["id"] >= 30 else {}) for row in measured(60)])
+    write("test.csv", measured(20, 60))
+    line = f"{TABLE} task=regression data.classes=[cold,area] data.test=test.csv budget=40"
+    call(f"{line} trainer.max_steps=100 stop.target=1")
+    assert 1 < float(read("out/rounds.csv")[0]["test_rmse"]) < 1000
+    query = read("out/labels/round-000.csv")
+    assert len(query) == 10
+    assert not any("area" in row["text"] for row in query)
+    call("predict out test.csv -o new.csv")
+    for guess, truth in zip(read("new.csv"), measured(20, 60), strict=True):
+        assert float(guess["area"]) == pytest.approx(truth["Area"], abs=3000)
+        assert float(guess["cold"]) == pytest.approx(truth["Cold"], abs=0.01)
+    call("report out")
+    page = Path("out/report.html").read_text()
+    assert "Test RMSE" in page
+    assert "<tr><td>cold</td><td>-0.22</td>" in page
+
+
+def test_classes_that_have_a_column_each_are_starting_labels():
+    ticks = [{"id": n, "x": n, "low": int(n < 4), "high": ["", "TRUE"][n > 1]} for n in range(6)]
+    write("t.csv", [*ticks, {"id": 9, "x": 0, "low": "", "high": ""}])
+    call(f"{TABLE} task=multilabel budget=6 trainer.max_steps=1")
+    call("labels export out -o all.csv")
+    assert [row["label"] for row in read("all.csv")] == 2 * ["low"] + 2 * ["low|high"] + 2 * [
+        "high"
+    ]
+    assert [row["text"] for row in read("out/predictions.csv")] == ["x: 0"]
+
+
 def embeddings(count):
     noise = np.random.default_rng(count).normal(size=(count, 6))
     return noise + 8 * np.eye(6)[np.arange(count) % 2]

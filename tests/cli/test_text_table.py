@@ -50,7 +50,7 @@ def test_columns_of_other_names():
         ("id,text\n1,hi\n1,ho\n,hu\n", {}, "row 3: the id '1' is also that of row 2.*\n.*row 4"),
         ("text,label\nhi,cta\n", {}, "row 2: unknown class 'cta'. The nearest is 'cat'"),
         ("text,label\nhi,cat\nhi,dog\n", {}, "row 3: 'dog' disagrees"),
-        ("text,label\nhi,\n", {"is_test": True}, "row 2: a test text needs a label"),
+        ("text,label\nhi,\n", {"is_test": True}, "row 2: a test row needs a label"),
         ("text\ncafé\n".encode("cp1252"), {}, "line 2: not UTF-8"),
         ("id,text\n", {}, "holds no text"),
     ],

@@ -7,24 +7,41 @@ import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import TRAIN, QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles.base import ask
 from al_lightning.oracles.files import FileOracle
-from al_lightning.tasks import Classification
+from al_lightning.tasks import TASKS, Classification
+from al_lightning.tasks.base import Example
 from tests import spreadsheets
 
 CLASSES = ["cat", "puppy", "dog", "bird"]
+TEXTS = ["fly to New York, today", "# Rome", "🙂🙂 Ely 🙂", "on to Las Vegas now", "e", "f"]
 
 
 class Notes:
-    def __init__(self):
-        self.start = {}
+    def __init__(self, task):
+        self.start, self.task = {}, task
 
     def show(self, index, *, thumbnail=False):
-        return Shown(f"note {index}")
+        return Shown(
+            {"tagging": TEXTS[index], "segmentation": None}.get(self.task, f"note {index}")
+        )
+
+    def example(self, index):
+        return (
+            Example(np.zeros((8, 10)))
+            if self.task == "segmentation"
+            else Example(text=TEXTS[index])
+        )
+
+    def picture(self, index):
+        return Image.new("RGB", (10, 8))
 
     def fingerprints(self, ids):
         return {}
@@ -33,17 +50,17 @@ class Notes:
 class Folder:
     """Holds the examples a to f, of which the first query has asked about a, b and c."""
 
-    def __init__(self):
-        self.path = Path("labels")
-        with self.training(CLASSES):
+    def __init__(self, task="classification", classes=CLASSES, *, path="labels"):
+        self.path, self.task = Path(path), task
+        with self.training(classes):
             pass
         self.ask("abc")
 
     @contextmanager
     def training(self, classes=None):
         with LabelStore(self.path / "labels.db", "train") as store:
-            task = Classification.of(classes)
-            job = LabelingJob(task, Ids(6, "abcdef"), examples=Notes(), store=store)
+            task = TASKS[self.task].of(classes)
+            job = LabelingJob(task, Ids(6, "abcdef"), examples=Notes(self.task), store=store)
             job.open()
             yield job
 

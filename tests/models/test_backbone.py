@@ -230,3 +230,22 @@ def test_a_local_backbone_is_found_from_another_folder(monkeypatch):
     features = backbone.features_of(TEXTS)
     monkeypatch.chdir("net")
     assert_close(pickle.loads(pickle.dumps(backbone)).features_of(TEXTS), features)
+
+
+def test_a_word_is_the_mean_of_its_pieces_in_a_text_of_any_length():
+    folder = str(stand_ins.write_text_backbone("bert"))
+    backbone = Backbone("words", folder, recipe={"max_tokens": 6})
+    texts = ["purr,bark  \u200b woof", "sum plus equals meow fetch bark"]
+    kept, features = cached_features(backbone, [*texts, " a" * 1001], CACHE)
+    model = transformers.AutoModel.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+
+    def pieces(text):
+        states = model(**tokenizer(text, return_tensors="pt")).last_hidden_state
+        return states[0, 1:-1].detach().repeat(1, 2)  # its only layer is the middle one too
+
+    short, long = features[[0, 1]]
+    assert list(kept) == [0, 1]
+    assert_close(short[[0, 2]], torch.stack([pieces(texts[0])[:3].mean(0), pieces(texts[0])[3]]))
+    assert short[1].any()
+    assert_close(long, torch.cat([pieces("sum plus equals meow"), pieces("fetch bark")]))
