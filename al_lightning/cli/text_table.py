@@ -53,8 +53,9 @@ def list_texts(
                 given[at] = cells
             if not id_:
                 problems.append((number, "the id is empty. Give every text an id of its own"))
-        for whole, part in zip((numbers, ids, texts), zip(*some, strict=True), strict=False):
-            whole.extend(part)
+        numbers.extend(row[0] for row in some)
+        ids.extend(row[1] for row in some)
+        texts.extend(row[2] for row in some)
     labels, unread = columns.read(given)
     for at, value in labels.items() if task.is_dense else ():
         try:

@@ -124,7 +124,7 @@ def categories(column: Sequence[str], decimal: str) -> list[str]:
         found = {cell: category(cell, decimal) for cell in set(column)}
         return list(map(found.__getitem__, column))
     values = list(map("{:.15g}".format, plain.tolist()))
-    for at in np.flatnonzero(~np.isfinite(plain)):
+    for at in np.flatnonzero(~np.isfinite(plain)).tolist():
         values[at] = category(column[at], decimal)
     return values
 

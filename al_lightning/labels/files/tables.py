@@ -170,7 +170,7 @@ class TableReader:
 
     def _rows(self) -> Iterator[tuple[list[str], bool]]:
         """Each row, and whether the file ends in it without a line break."""
-        text, start, doubts = self._text, self._start, defaultdict(list)
+        text, start, doubts = self._text, self._start, defaultdict[str, list[int]](list)
         is_tsv = self._path.suffix.lower() == ".tsv"
         for following in chain(self._parts, [""]):
             splitter = Splitter(text, self._separator, len(self.columns), is_tsv=is_tsv)
