@@ -13,6 +13,7 @@ from al_lightning.quality.geometry import Geometry
 from al_lightning.quality.votes import Votes
 
 _TURNS = 3  # of fitting the annotators to the experts, and the experts to the annotators
+_PROOF = 6.0  # the log of a likelihood ratio
 
 
 class Consensus(NamedTuple):
@@ -58,7 +59,7 @@ def consensus(
     table = Votes.of(votes, num_classes, size=None if view is None else len(view), known=known)
     size = int(table.examples.max(initial=-1)) + 1 if view is None else len(view)
     belief = None if view is None or not len(table.examples) else Belief.of(table, [view])
-    truth = probabilities = fit(table)[1] if belief is None else belief.truth
+    truth = probabilities = belief.truth if belief and belief.is_borne_out() else fit(table)[1]
     if len(truth) < size:
         probabilities = np.full((size, num_classes), table.shares, np.float32)
         probabilities[table.examples] = truth
@@ -103,6 +104,12 @@ class Belief:
             skills, truth = fit(votes, prior, skills)
         return cls(votes, skills, experts, weights, prior, truth)
 
-    def logits(self, rows: Integers, *, leave_out: bool = True) -> Floats:
+    def is_borne_out(self) -> bool:
+        """Whether the features predict the votes better than the classes' shares, beyond luck."""
+        likelihoods = posterior_(self.votes, self.skills.log_likelihoods(self.votes), 0)
+        with_features = (likelihoods * softmax_(self.prior.copy())).sum(axis=1)
+        return bool(np.log(with_features / (likelihoods @ self.votes.shares)).sum() > _PROOF)
+
+    def logits(self, rows: Integers) -> Floats:
         """What the features say of these rows."""
-        return np.tensordot(self.weights, self.experts.scores(rows, leave_out=leave_out), 1)
+        return np.tensordot(self.weights, self.experts.scores(rows), 1)

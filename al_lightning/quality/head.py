@@ -52,16 +52,21 @@ def tune_head(pool: "Pool", *, robust: bool = False, votes: Any = None) -> HeadP
 
 
 def _distil(pool: "Pool", belief: Belief, unit: float) -> Floats:
-    """Copy the experts over the pool, and then fit the labels, as far as detail has paid off."""
+    """Copy the experts over the pool, and then fit the labels, as far as detail has paid off.
+
+    Detail is discounted, since it also pays off by predicting the mistakes that people share.
+    """
     detail = belief.experts.detail(belief.weights)
     anchors = belief.experts.geometry.rows
-    targets = softmax_(belief.logits(anchors, leave_out=False))
+    weights = belief.weights.copy()
+    weights[0] *= detail
+    targets = softmax_(np.tensordot(weights, belief.experts.scores(anchors, leave_out=False), 1))
     zero = np.zeros((pool.features.shape[1] + 1, pool.num_classes), np.float32)
-    precision = unit * max(_TRIED[-2], (1 - detail) ** 2 * 4 / pool.num_classes)
+    precision = unit * max(_TRIED[-2], (1 - detail**2) ** 2 * 4 / pool.num_classes)
     copy = logistic(_design(pool, anchors), targets, zero, precision * len(anchors) / ANCHORS)
     kept = some(len(belief.truth), ANCHORS)
     x = _design(pool, belief.votes.examples[kept])
-    return logistic(x, belief.truth[kept], copy, unit / max(detail, 0.1) ** 2)
+    return logistic(x, belief.truth[kept], copy, unit / max(detail, 0.2) ** 3)
 
 
 def logistic(x: Floats, targets: Floats, centre: Floats, precision: float) -> Floats:

@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 class Review(NamedTuple):
     """The arrays are in the order of ``pool.labeled``."""
 
-    suspicion: Floats  # the probability that the label is wrong
+    suspicion: Floats  # the chance that the label is a slip; shared mistakes score low
     likelier: Integers  # the likeliest other class
-    noise_rate: float  # the expected share of wrong labels
 
 
 def suspicion(pool: "Pool") -> "Tensor":
@@ -44,13 +43,13 @@ def review(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Rev
     """Judge the pool's labels. The arguments are those of :func:`belief_about`."""
     labeled, labels = as_array(pool.labeled), as_array(pool.labels)
     if not len(labeled):
-        return Review(np.empty(0, np.float32), labels, 0.0)
+        return Review(np.empty(0, np.float32), labels)
     belief = belief_about(pool, views=views, votes=votes)
     others = belief.truth[belief.votes.examples.searchsorted(labeled)]
     others[np.arange(len(labels)), labels] = 0
     wrong = others.sum(axis=1).clip(0, 1)  # 1 − p would round the small ones to 0
     others[np.arange(len(labels)), labels] = -1
-    return Review(wrong, others.argmax(axis=1), float(wrong.mean()))
+    return Review(wrong, others.argmax(axis=1))
 
 
 def belief_about(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Belief:

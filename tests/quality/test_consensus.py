@@ -100,6 +100,14 @@ def test_useless_features_do_no_harm():
         assert with_noise > accuracy(consensus(votes, num_classes=4)) - 0.01
 
 
+def test_the_features_of_a_few_examples_overrule_no_majority():
+    truth = np.arange(6) % 3
+    labels = np.stack([truth, truth, (truth + 1) % 3], axis=1).ravel()
+    votes = np.stack([np.arange(18) // 3, np.arange(18), labels], axis=1)
+    for features in np.random.default_rng(0).standard_normal((30, 6, 4)):
+        assert accuracy(consensus(votes, num_classes=3, features=features), truth) == 1
+
+
 def test_tensors_come_back_as_tensors():
     votes, features = [[0, 0, 1], [2, 1, 0]], [[0.0], [1], [1]]
     plain = consensus(votes, num_classes=2, features=features)

@@ -45,8 +45,8 @@ def test_wrong_labels_come_first_with_their_true_class():
     assert average_precision_score(WRONG, found.suspicion) > 0.95
     assert np.mean(found.likelier[WRONG] == TRUTH[:200][WRONG]) > 0.9
     assert (found.likelier != LABELS).all()
-    assert found.noise_rate == pytest.approx(WRONG.mean(), abs=0.04)
-    assert review(pool_of(FEATURES, TRUTH[:200], 4)).noise_rate < 0.02
+    assert found.suspicion.mean() == pytest.approx(WRONG.mean(), abs=0.04)
+    assert review(pool_of(FEATURES, TRUTH[:200], 4)).suspicion.mean() < 0.02
 
 
 def test_random_labels_are_not_predicted_from_themselves():
