@@ -52,7 +52,8 @@ def _first_centres(points: Tensor, count: int, generator: torch.Generator | None
 def in_proportion(weights: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
     """Draw ``count`` positions without repeats. Weights of 0 come last, and negative ones never."""
     device = None if generator is None else generator.device
-    waits = torch.empty(len(weights), device=device).exponential_(generator=generator).to(weights)
+    waits = torch.empty(len(weights), device=device).exponential_(generator=generator)
+    waits = waits.to(weights, non_blocking=weights.is_cuda)  # a plain copy waits for the GPU
     tiny = torch.finfo(weights.dtype).tiny
     keys = weights.clamp(min=tiny).log() - waits.clamp(min=tiny).log()
     return keys.masked_fill_(weights < 0, -torch.inf).topk(count).indices

@@ -46,13 +46,13 @@ class CoreSet(BaseSelector):
         nearest = torch.full_like(norms, torch.inf)
         if len(known):
             nearest = distance_to(known, points).square()
-        picks = torch.empty_like(rows[:count])
-        for turn in range(count):
-            picks[turn] = pick = nearest.argmax()
-            squares = (norms + norms[pick]).addmv_(points, points[pick], alpha=-2)
-            nearest = nearest.minimum(squares.clamp_(min=0))
-            nearest[pick] = -1
-        return unscored(pool, rows[picks])
+        picks = []
+        for _ in range(count):
+            # Of shape [1]: indexing with a scalar would wait for the device to hand it over.
+            picks.append(pick := nearest.argmax(dim=0, keepdim=True))
+            squares = (norms + norms[pick]).addmv_(points, points[pick][0], alpha=-2)
+            nearest = nearest.minimum(squares.clamp_(min=0)).index_fill_(0, pick, -1)
+        return unscored(pool, rows[torch.cat(picks)])
 
 
 class Badge(BaseSelector):
@@ -76,13 +76,12 @@ class Badge(BaseSelector):
         norms = (points.norm(dim=1) * errors.norm(dim=1)).square()
         nearest = torch.full_like(norms, torch.inf)
         picks = torch.arange(given + count, device=rows.device)
-        for turn in range(given + count):
+        for turn, pick in enumerate(picks.split(1)):  # no scalars, as in CoreSet
             if turn >= given:
-                picks[turn] = in_proportion(nearest, 1, generator)[0] if turn else norms.argmax()
-            pick = picks[turn]
-            products = (points @ points[pick]) * (errors @ errors[pick])
+                pick.copy_(in_proportion(nearest, 1, generator) if turn else norms.argmax())
+            products = (points @ points[pick][0]) * (errors @ errors[pick][0])
             nearest = nearest.minimum((norms + norms[pick] - 2 * products).clamp_(min=0))
-            nearest[pick] = -1
+            nearest.index_fill_(0, pick, -1)
         return unscored(pool, rows[picks[given:]])
 
 
