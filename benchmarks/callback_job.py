@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from al_lightning.callbacks import distributed, query, rounds
+from al_lightning.callbacks import query, rounds, shares
 from al_lightning.cli import job, recording
 from al_lightning.cli import main as command
 from benchmarks.data import ROOT
@@ -19,7 +19,7 @@ from benchmarks.harness import arguments, markdown_table, timed
 PARTS = [
     (job, "simulated_task", "Loading the data"),
     (job.Trainer, "fit", "Training"),
-    (distributed, "embed", None),
+    (shares.Shares, "add", None),
     (recording.RunRecorder, "round_metrics", "Testing"),
     (query, "scored_picks", "Selecting"),
     (rounds, "log_round", "Logging to W&B"),

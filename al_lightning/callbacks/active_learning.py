@@ -66,9 +66,12 @@ class ActiveLearning(Callback):
             Each round then has the metric ``estimated_acc``, with ``_low`` and ``_high``.
         relabel: Whether a query may ask for a second opinion on a labelled example, where that is
             worth more than a new one. ``budget`` then counts answers.
+        candidates: The most unlabelled examples to embed in a round. They are those that earlier
+            rounds were unsure of, and others that no round has seen yet. By default, all.
     """
 
     _pseudo_labels, _prior, _audit, _relabel = False, None, 0, False  # for release 1's pickles
+    _candidates: int | None = None
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class ActiveLearning(Callback):
         prior: Any = None,
         audit: int = 0,
         relabel: bool = False,
+        candidates: int | None = None,
     ) -> None:
         check_choice("value of `pseudo_labels`", pseudo_labels, (True, False))
         check_choice("value of `relabel`", relabel, (True, False))
@@ -112,11 +116,13 @@ class ActiveLearning(Callback):
                 f"`audit={audit}` would leave none of the budget of {budget} to train on. The "
                 "audit is part of the budget: lower it, or raise that."
             )
+        self._candidates = None if candidates is None else check_count("candidates", candidates)
         self._history: list[Round] = []
         self._mailbox = Mailbox()
         self._fit: _Fit | None = None
         self._loaded: dict[str, Any] | None = None
         self._left_off: Progress | None = None
+        self._plan()
 
     @property
     def history(self) -> list[Round]:
@@ -230,6 +236,11 @@ class ActiveLearning(Callback):
         return fit.rounds
 
     def _plan(self) -> Plan:
+        if self._candidates is not None and self._candidates < min(self.query_size, self.budget):
+            raise ValueError(
+                f"`candidates={self._candidates}` is too few to choose a query of "
+                f"{self.query_size} from. Raise it, to ten times that or more."
+            )
         return Plan(
             self.selector,
             check_count("budget", self.budget),
@@ -242,6 +253,7 @@ class ActiveLearning(Callback):
             self._prior,
             self._audit,
             self._relabel,
+            self._candidates,
         )
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:

@@ -40,6 +40,7 @@ class Progress:
         validated_step: The Trainer's step at the last validation.
         pseudo_labels: The round's, as the tensors of ``PseudoLabels``, with ``pseudo_metrics``.
         propagation: What the propagator remembered when the round began.
+        shortlist: The candidates that earlier rounds had found promising by then.
         job: The labels, as ``job_state`` gives them.
         position: The fields of a ``Position``, with the ``metrics`` logged by then.
     """
@@ -55,6 +56,7 @@ class Progress:
     pseudo_labels: list[Any] = field(default_factory=list)
     pseudo_metrics: dict[str, float] = field(default_factory=dict)
     propagation: dict[str, Any] = field(default_factory=dict)
+    shortlist: dict[str, Any] = field(default_factory=dict)
     job: dict[str, Any] | None = None
     position: list[Any] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)

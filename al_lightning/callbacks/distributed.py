@@ -4,19 +4,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import parent_process
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-import torch
 import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from al_lightning.data.job_link import JobLink
-from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import Records
 
 T = TypeVar("T")
+Serve = Callable[[Any], object]
+
+
+class _Request(NamedTuple):
+    content: Any
 
 
 class SharedJob:
@@ -31,12 +33,14 @@ class SharedJob:
         self.store: Path | None = None
         self._trainer, self._link = trainer, link
 
-    def update(self, work: Callable[[LabelingJob], T]) -> T:
+    def update(self, work: Callable[[LabelingJob], T], *, serve: Serve | None = None) -> T:
         """Do ``work`` on rank 0, and bring the other ranks up to date. Every rank must call it."""
         job, alone = self.job, self._trainer.world_size == 1
         try:
             result, tables, self.store = on_rank_zero(
-                self._trainer, lambda: (work(job), alone or job.records.tables(), self.store)
+                self._trainer,
+                lambda: (work(job), alone or job.records.tables(), self.store),
+                serve=serve,
             )
         except BaseException:
             with suppress(OSError):  # on a full disk, the first error lists the unstored answers
@@ -54,8 +58,11 @@ class SharedJob:
             self._link.tell_parent()
 
 
-def on_rank_zero(trainer: Trainer, work: Callable[[], T]) -> T:
-    """Do ``work`` on rank 0, and give every rank its result or its error."""
+def on_rank_zero(trainer: Trainer, work: Callable[[], T], *, serve: Serve | None = None) -> T:
+    """Do ``work`` on rank 0, and give every rank its result or its error.
+
+    Meanwhile the others pass each ``request`` that it makes to ``serve``.
+    """
     if trainer.world_size == 1:
         return work()
     try:
@@ -63,29 +70,22 @@ def on_rank_zero(trainer: Trainer, work: Callable[[], T]) -> T:
     except Exception as error:
         trainer.strategy.broadcast((None, f"{type(error).__name__}: {error}"))
         raise
-    result, failure = trainer.strategy.broadcast((result, None))
+    while isinstance(message := trainer.strategy.broadcast((result, None)), _Request):
+        assert serve is not None
+        serve(message.content)
+    result, failure = message
     if failure is not None:
         raise RuntimeError(f"Rank 0 failed with {failure}")
     return result  # type: ignore[return-value]
 
 
+def request(trainer: Trainer, content: Any) -> None:
+    """From within ``on_rank_zero``, have the other ranks call their ``serve``."""
+    trainer.strategy.broadcast(_Request(content))
+
+
 def on_any_rank(trainer: Trainer, decision: bool) -> bool:
     return trainer.strategy.reduce_boolean_decision(decision, all=False)
-
-
-def embed(
-    trainer: Trainer, embedder: Embedder, indices: np.ndarray, description: str
-) -> Embedding | None:
-    """Each rank embeds a share of ``indices``. Rank 0 gets the whole, and the others None."""
-    count, device = trainer.world_size, trainer.strategy.root_device
-    if count == 1:
-        return embedder(indices, description, device)
-    for buffer in trainer.lightning_module.buffers():  # each rank has its own BatchNorm means
-        if buffer.is_floating_point() and buffer.is_contiguous():
-            dist.broadcast(buffer, src=0)
-    own = indices[trainer.global_rank :: count]
-    shares = _gathered(trainer, lambda: embedder(own, description, torch.device("cpu")))
-    return joined([share for share in shares if share is not None], device)
 
 
 def has_parent(trainer: Trainer) -> bool:
@@ -93,17 +93,14 @@ def has_parent(trainer: Trainer) -> bool:
     return trainer.local_rank == 0 and parent_process() is not None
 
 
-def _gathered(trainer: Trainer, work: Callable[[], T]) -> list[T]:
-    """Do ``work`` on every rank. Rank 0 gets all the results in order, the others none."""
+def on_every_rank(trainer: Trainer, work: Callable[[], None]) -> None:
+    """Do ``work`` on every rank. If it fails on one, it does on all."""
     failures: list[str | None] = [None] * trainer.world_size
     try:
-        result = work()
+        work()
     except Exception as error:
         dist.all_gather_object(failures, f"Rank {trainer.global_rank} failed with {error!r}")
         raise
     dist.all_gather_object(failures, None)
     if any(failures):
         raise RuntimeError(next(filter(None, failures)))
-    results = [result] * trainer.world_size if trainer.is_global_zero else None
-    dist.gather_object(result, results)
-    return results or []

@@ -1,5 +1,6 @@
 """The pool as the latest model sees it, and what labels spread over it say."""
 
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -10,6 +11,8 @@ import torch
 from lightning.pytorch import Trainer
 
 from al_lightning.callbacks import distributed
+from al_lightning.callbacks.scope import SomeCandidates, WholePool
+from al_lightning.callbacks.shares import Shares
 from al_lightning.data.examples import Examples
 from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
@@ -27,14 +30,17 @@ _SAMPLE = 2048  # unlabelled examples that help to judge the labels
 class PoolView:
     """Passes over the pool at most once for each model. Every rank must call every method.
 
-    Embeddings exist on rank 0 alone. The other ranks get None.
+    Embeddings exist on rank 0 alone. The other ranks get None, and hold their share of the
+    features, which rank 0 can read while they wait in ``shares.serve``.
 
     Args:
         task: The task as the model knows it. The job's own changes with its classes.
         untrained: Puts the initial weights in place, and says whether they had to be.
+        scope: Says which examples to embed.
 
     Attributes:
         trained_on: The labels that the model has learnt, or None while it is untrained.
+        seconds: How long the latest model's passes have taken.
     """
 
     def __init__(
@@ -44,13 +50,14 @@ class PoolView:
         job: LabelingJob,
         task: Task,
         untrained: Callable[[], AbstractContextManager[bool]],
+        scope: WholePool,
     ) -> None:
-        self.task, self.job = task, job
+        self.task, self.job, self.scope = task, job, scope
+        self.shares, self.seconds = Shares(trainer, embedder), 0.0
         self.trained_on: Mapping[int, Target] | None = None
         self._trainer, self._embedder, self._untrained = trainer, embedder, untrained
-        self._embedding: Embedding | None = None
         self._initial: Embedding | None = None
-        self._embedded = self._embedded_initially = np.empty(0, dtype=np.int64)
+        self._embedded_initially = np.empty(0, dtype=np.int64)
 
     def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
         """Called once, before any label is bought."""
@@ -60,22 +67,39 @@ class PoolView:
         """Whether classes have been added or merged since the model was made."""
         return self.job.task.classes.identities != self.task.classes.identities
 
+    def note_training(self, round_: int, labels: Mapping[int, Target]) -> None:
+        self.trained_on, self.seconds = labels, 0.0
+        self.scope.move_to(round_)
+
     def forget(self) -> None:
         """Free the embedding, since the model is about to change."""
-        self._embedding, self._embedded = None, self._embedded[:0]
+        self.shares.clear()
 
     def embed(self, indices: np.ndarray, description: str) -> Embedding | None:
-        """The rows of the ascending ``indices``, from the last pass if it held them all."""
-        if not np.isin(indices, self._embedded).all():
-            self.forget()
-            self._embedding = self._embed(indices, description)
-            self._embedded = indices
-        return self._embedding and self._embedding.only(np.isin(self._embedding.indices, indices))
+        """The rows of the ascending ``indices``. What the last pass held is not embedded again."""
+        shares, started = self.shares, time.perf_counter()
+        if len(new := indices[~np.isin(indices, shares.indices)]):
+            if self.scope.is_whole:  # adding to the whole pool would copy it
+                new = indices
+                self.forget()
+            shares.add(new, description)
+            self.seconds += time.perf_counter() - started
+            self._warn_of_dropped(new)
+        return _among(shares.embedding, indices)
 
     def whole(self) -> Embedding | None:
-        """Every example that is not skipped."""
-        labeled = np.array(list(self.job.labels()), dtype=np.int64)
-        return self.embed(np.union1d(self.job.unlabeled(), labeled), "Embedding the pool")
+        """Every example in the scope that is not skipped."""
+        whole = self.embed(self.scope.indices(), "Embedding the pool")
+        return whole and whole.only(~np.isin(whole.indices, self.job.skipped()))
+
+    def representative(self) -> tuple[Embedding | None, int | None]:
+        """The labelled examples with all others, or with a uniform sample and the pool's size."""
+        whole, job = self.whole(), self.job
+        if (draw := self.scope.draw) is None:
+            return whole, None
+        labeled = list(job.labels())
+        indices = np.union1d(draw.uniform, np.array(labeled, dtype=np.int64))
+        return _among(whole, indices), len(labeled) + len(job.unlabeled())
 
     def trainable(self) -> Embedding | None:
         """The whole, less the audit, which neither selection nor training may see."""
@@ -90,16 +114,14 @@ class PoolView:
         """
         if not self.task.has_one_class:
             return None
-        pool, labeled = self.job.pool, np.array(list(labels), dtype=np.int64)
-        places = np.random.default_rng(0).choice(len(pool), min(len(pool), _SAMPLE), replace=False)
-        sample = np.setdiff1d([pool[place] for place in places.tolist()], self._audit())
-        indices = np.union1d(sample, labeled)
+        labeled = np.array(list(labels), dtype=np.int64)
+        indices = np.union1d(np.setdiff1d(self.scope.sample(_SAMPLE), self._audit()), labeled)
         if len(new := np.setdiff1d(indices, self._embedded_initially)):
+            shares = Shares(self._trainer, self._embedder)
             with self._untrained():
-                part = distributed.embed(self._trainer, self._embedder, new, "Checking the labels")
-            parts = [each._replace(outputs=None) for each in (self._initial, part) if each]
-            self._initial = joined(parts, torch.device("cpu"))
-            self._embedded_initially = np.union1d(self._embedded_initially, new)
+                shares.add(new, "Checking the labels")
+            self._keep_initial(shares, new)
+            shares.clear()
         if self._initial is None or not self._initial.features.isfinite().all():
             return None
         embedding = self._initial.only(np.isin(self._initial.indices, indices))
@@ -116,9 +138,37 @@ class PoolView:
         assert embedding.outputs is not None
         return embedding.outputs[rows]
 
-    def for_selection(self) -> tuple[Embedding | None, bool]:
-        """What the selector should see, and whether its outputs are good for a guess."""
-        return self.trainable(), self.trained_on is not None
+    def for_selection(self, count: int = 0) -> tuple[Embedding | None, bool]:
+        """What the selector should see, and whether its outputs are good for a guess.
+
+        If fewer than ``count`` of its rows are left to ask about, the scope is widened.
+        """
+        embedding = self.trainable()
+        while self._lacks(embedding, count) and self.scope.widen():
+            embedding = self.trainable()
+        if self.trained_on is None and self.task.has_one_class and not self.scope.is_whole:
+            # What `evidence` would embed, beyond the candidates, is in this pass already.
+            sample = np.intersect1d(self.scope.sample(_SAMPLE), self.shares.indices)
+            self._keep_initial(self.shares, np.setdiff1d(sample, self._embedded_initially))
+        return embedding, self.trained_on is not None
+
+    def remember(self) -> None:
+        """Once the next query is chosen, note which of the other candidates look promising."""
+        scope, labels = self.scope, self.trained_on or {}
+        if not isinstance(scope, SomeCandidates) or not scope.is_new():
+            return
+        indices = np.union1d(scope.drawn().indices, np.array(list(labels), dtype=np.int64))
+        embedding = self.embed(indices, "Embedding the pool")
+
+        def note() -> None:
+            if embedding is not None:
+                scope.remember(self.pool(embedding, labels, scope.asked_next()), embedding.indices)
+
+        self.shares.on_rank_zero(note)
+
+    def forget_untrained(self) -> None:
+        """The initial weights have been replaced."""
+        self._initial, self._embedded_initially = None, self._embedded_initially[:0]
 
     def pseudo_labels(self, labels: Mapping[int, Target]) -> tuple[Any, dict[str, float]]:
         """The unlabelled examples to train on beside ``labels``, and figures to log about them."""
@@ -147,22 +197,43 @@ class PoolView:
         asked = (q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids)
         return list(map(job.ids.index, asked))
 
-    def _embed(self, indices: np.ndarray, description: str) -> Embedding | None:
-        embedding = distributed.embed(self._trainer, self._embedder, indices, description)
-        if embedding is not None and len(embedding.indices) < len(indices):
-            dropped = np.setdiff1d(indices, embedding.indices)
+    def _lacks(self, embedding: Embedding | None, count: int) -> bool:
+        if self.scope.is_whole:
+            return False
+        job = self.job
+        taken = [*job.labels(), *(job.ids.index(question.id) for question in job.pending())]
+        left = 0 if embedding is None else int((~np.isin(embedding.indices, taken)).sum())
+        return distributed.on_rank_zero(self._trainer, lambda: left < count)
+
+    def _keep_initial(self, shares: Shares, indices: np.ndarray) -> None:
+        def add() -> None:
+            part = _among(shares.embedding, indices)
+            parts = [self._initial, part and part.gathered()]
+            kept = [Embedding(each.indices, each.features, None) for each in parts if each]
+            self._initial = joined(kept, torch.device("cpu"))
+
+        shares.on_rank_zero(add)
+        self._embedded_initially = np.union1d(self._embedded_initially, indices)
+
+    def _warn_of_dropped(self, indices: np.ndarray) -> None:
+        embedding = self.shares.embedding
+        if embedding is not None and len(dropped := indices[~embedding.holds(indices)]):
             warnings.warn(
                 f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, so "
                 "they are not asked about.",
                 stacklevel=2,
             )
-        return embedding
+
+
+def _among(embedding: Embedding | None, indices: np.ndarray) -> Embedding | None:
+    return embedding and embedding.only(np.isin(embedding.indices, indices))
 
 
 class PropagatedView(PoolView):
     """A view in which labels, and a prior, are spread to their neighbours.
 
     The propagator counts rows among ``_universe``: the examples of the pool that can be embedded.
+    With candidates there is no pass over all of them, and its rows are the indices themselves.
     """
 
     def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
@@ -171,9 +242,14 @@ class PropagatedView(PoolView):
         prior = check_prior(prior, size=size, num_classes=classes)
         self._has_prior, self._serves = prior is not None, pseudo_labels
         self._guided: Embedding | None = None
-        self._is_guided = False
+        self._guided_for: np.ndarray | None = None
+        self._universe: np.ndarray | None = None
+        if not self.scope.is_whole:
+            self._propagator = Propagator(prior=prior, pseudo_labels=pseudo_labels)
+            return
         with self._untrained() as swapped:
             first = self.embed(np.asarray(self.job.pool), "Embedding the pool")
+        first = self.shares.on_rank_zero(lambda: first and first.gathered(), share=False)
         if swapped:
             self.forget()
         if first is None:
@@ -189,17 +265,16 @@ class PropagatedView(PoolView):
 
     def forget(self) -> None:
         super().forget()
-        self._guided, self._is_guided = None, False
+        self._guided = self._guided_for = None
 
-    def for_selection(self) -> tuple[Embedding | None, bool]:
-        embedding = self.trainable()
-        if not self._is_guided:
-            distributed.on_rank_zero(self._trainer, lambda: self._guide(embedding))
-            self._is_guided = True
-        if embedding is None or self._guided is None:
+    def for_selection(self, count: int = 0) -> tuple[Embedding | None, bool]:
+        embedding, is_trained = super().for_selection(count)
+        if self._guided_for is not self.shares.indices:
+            self.shares.on_rank_zero(lambda: self._guide(embedding and embedding.gathered()))
+            self._guided_for = self.shares.indices
+        if embedding is None:
             return None, False
-        guided = self._guided.only(np.isin(self._guided.indices, embedding.indices))
-        return guided, self.trained_on is not None or self._has_prior
+        return _among(self._guided, embedding.indices), is_trained or self._has_prior
 
     def pseudo_labels(self, labels: Mapping[int, Target]) -> tuple[Any, dict[str, float]]:
         self.for_selection()  # so that a resumed run knows what an unbroken one would
@@ -207,9 +282,10 @@ class PropagatedView(PoolView):
 
         def spread() -> tuple[PseudoLabels, dict[str, float]]:
             assert embedding is not None
-            pool = self.pool(self._as_learnt(embedding), labels)
+            pool = self.pool(self._as_learnt(embedding.gathered()), labels)
             pseudo = self._propagator.pseudo_labels(pool, self._rows(embedding.indices))
-            pseudo = pseudo._replace(indices=torch.from_numpy(self._universe)[pseudo.indices])
+            if self._universe is not None:
+                pseudo = pseudo._replace(indices=torch.from_numpy(self._universe)[pseudo.indices])
             new = [i for i in labels if i not in (self.trained_on or ())]
             new = np.array(new, dtype=np.int64)[embedding.holds(new)].tolist()
             expected = self._propagator.predicted(self._rows(new))
@@ -219,7 +295,7 @@ class PropagatedView(PoolView):
                 figures["pseudo_label_acc"] = float(right.double().mean())
             return pseudo, figures if self._serves else {}
 
-        return distributed.on_rank_zero(self._trainer, spread)
+        return self.shares.on_rank_zero(spread)
 
     def state_dict(self) -> dict[str, Any]:
         return self._propagator.state_dict() if self._trainer.is_global_zero else {}
@@ -232,11 +308,12 @@ class PropagatedView(PoolView):
         if embedding is not None:
             pool = self.pool(self._as_learnt(embedding), self.trained_on or {})
             guided = self._propagator.guide(pool, self._rows(embedding.indices))
-            self._guided = Embedding(embedding.indices, guided.features, guided.logits)
+            self._guided = embedding._replace(features=guided.features, outputs=guided.logits)
 
     def _as_learnt(self, embedding: Embedding) -> Embedding:
         """An untrained model's outputs say nothing."""
         return embedding if self.trained_on is not None else embedding._replace(outputs=None)
 
     def _rows(self, indices: Any) -> torch.Tensor:
-        return torch.from_numpy(np.searchsorted(self._universe, np.asarray(indices, np.int64)))
+        rows = np.asarray(indices, np.int64)
+        return torch.tensor(rows if self._universe is None else self._universe.searchsorted(rows))

@@ -32,6 +32,7 @@ class QueryPlan(NamedTuple):
     seed: int
     audit: int
     relabel: bool
+    candidates: int | None
 
 
 class Queries:
@@ -57,7 +58,7 @@ class Queries:
 
     def check_budget(self) -> None:
         """Refuse what the budget would run into later, and warn of one that can't be met."""
-        selector, budget, query_size, _, audit, relabel = self._plan
+        selector, budget, query_size, _, audit, relabel, candidates = self._plan
         labeled = len(self._job.labels())
         available = labeled + len(self._job.unlabeled())
         if audit and audit >= available:
@@ -66,7 +67,8 @@ class Queries:
             )
         if labeled < (most := min(budget, available)) and hasattr(selector, "check_limits"):
             size = min(query_size, most - labeled)
-            selector.check_limits(labels=most, query_size=size, pool_size=available)
+            seen = available if candidates is None else min(available, most + candidates)
+            selector.check_limits(labels=most, query_size=size, pool_size=seen)
         if budget > available and not relabel:
             warnings.warn(
                 f"The budget of {budget} labels is larger than the pool of {available}. "
@@ -176,7 +178,8 @@ class Queries:
             from al_lightning.quality.audit import draw_audit
 
             taken = [job.ids.index(id_) for id_ in (*drawn, *(q.id for q in pending))]
-            free, query = np.setdiff1d(job.unlabeled(), taken), job.next_query()
+            free, query = job.unlabeled(), job.next_query()
+            free = free[~np.isin(free, taken)]
             seed = derive_seed(plan.seed, "audit", len(drawn))
             places, chance = draw_audit(len(free), count, seed=seed)
             ids = [job.ids[index] for index in free[places].tolist()]
@@ -200,7 +203,7 @@ class Queries:
         labels = job.training_labels()
         seed = derive_seed(plan.seed, "query", round_, len(labels) + len(job.unlabeled()))
         seed_all(seed, self._trainer.strategy.root_device)
-        embedding, can_guess = view.for_selection()
+        embedding, can_guess = view.for_selection(count)
         evidence = view.evidence(labels) if plan.relabel and labels else None
         if self._is_terminated():
             return 0
@@ -226,7 +229,7 @@ class Queries:
             job.pose(questions)
             return len(questions)
 
-        posed = self._shared.update(pose)
+        posed = self._shared.update(pose, serve=view.shares.serve)
         if not posed and not pending:
             self.ending = "The pool is empty, so the run ends here."
         return posed

@@ -28,14 +28,16 @@ def estimate(view: PoolView) -> dict[str, float]:
         return {}
     others = job.training_labels()
     audit = {index: label for index, label in job.labels().items() if index not in others}
-    if not audit or (whole := view.whole()) is None or whole.outputs is None:
+    whole, size = view.representative() if audit else (None, None)
+    if whole is None or whole.outputs is None:
         return {}
 
     def by_row(labels: Mapping[int, Target]) -> dict[int, Target]:
         held = np.array(list(labels), dtype=np.int64)[whole.holds(list(labels))]
         return dict(zip(whole.rows_of(held).tolist(), map(labels.get, held.tolist()), strict=True))
 
-    found = view.task.estimate(partial(view.predictions, whole), by_row(audit), by_row(others))
+    outputs = partial(view.predictions, whole)
+    found = view.task.estimate(outputs, by_row(audit), by_row(others), pool_size=size)
     name = f"estimated_{view.task.metric}"
     return (
         {}

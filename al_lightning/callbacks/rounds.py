@@ -1,6 +1,8 @@
 """The rounds of one fit. ``Rounds.after_epoch`` is the loop, from one round's end to the next."""
 
 import dataclasses
+import math
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -26,6 +28,7 @@ from al_lightning.callbacks.reset import (
     weights_checksum,
     weights_in_place,
 )
+from al_lightning.callbacks.scope import SomeCandidates, WholePool
 from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.loaders import Targets
@@ -39,6 +42,9 @@ from al_lightning.propagation.pseudo_labels import PseudoLabels
 from al_lightning.selectors import Selector
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import ModelFacts
+
+_LONG_PASS = 2.0  # seconds. A shorter pass over the pool is not worth a remark
+_USUAL_CANDIDATES = 20_000
 
 
 class Plan(NamedTuple):
@@ -55,6 +61,7 @@ class Plan(NamedTuple):
     prior: Any
     audit: int
     relabel: bool
+    candidates: int | None
 
 
 class Rounds:
@@ -81,6 +88,7 @@ class Rounds:
         self._epoch_seed = self._batches_done = 0
         self._picked_with: list[float] | None = None
         self._is_new_round = True
+        self._round_started, self._may_suggest = -math.inf, plan.candidates is None
         self.started = False
 
     # The loop
@@ -92,7 +100,7 @@ class Rounds:
         if not (progress.finished or self._stops.requested() or self.limits.reached()):
             return
         interrupted = self._stops.interrupted()
-        self._view.trained_on = self._labels
+        self._view.note_training(progress.round, self._labels)
         if not progress.finished:
             self._validate(force=not interrupted and self.reset.finish_round())
             interrupted = self._stops.interrupted()
@@ -165,11 +173,18 @@ class Rounds:
         spreads = plan.pseudo_labels or plan.prior is not None
         kind = PropagatedView if spreads else PoolView
         self._progress = Progress(seed, saved.weights if saved else None)
-        self._view = kind(trainer, self._embedder, self._job, self._job.task, self._untrained)
+        task, scope = self._job.task, self._scope(seed)
+        self._view = kind(trainer, self._embedder, self._job, task, self._untrained, scope)
         if trainer.is_global_zero:
             self._embedder.progress = self._oracle.progress
         query_plan = QueryPlan(
-            plan.selector, plan.budget, plan.query_size, seed, plan.audit, plan.relabel
+            plan.selector,
+            plan.budget,
+            plan.query_size,
+            seed,
+            plan.audit,
+            plan.relabel,
+            plan.candidates,
         )
         self._queries = Queries(trainer, self._shared, self._oracle, self._view, query_plan)
         self._queries.check_budget()
@@ -183,6 +198,7 @@ class Rounds:
             self._progress = dataclasses.replace(saved)
             self._saved_position = internals.Position(*saved.position)
             self._view.load_state_dict(saved.propagation)
+            scope.load_state_dict(saved.shortlist)
             if not plan.pseudo_labels:
                 self._progress.pseudo_labels, self._progress.pseudo_metrics = [], {}
             self._pseudo = PseudoLabels(*self._progress.pseudo_labels or PseudoLabels.none())
@@ -230,6 +246,15 @@ class Rounds:
             job=checkpoint.job_state(self._job, self._shared.store),
             position=list(internals.position(self._trainer)),
             metrics=self._logged_metrics() if with_metrics else {},
+        )
+
+    def _scope(self, seed: int) -> WholePool:
+        plan, job = self._plan, self._job
+        if plan.candidates is None or plan.candidates >= len(job.pool):
+            return WholePool(job)
+        seed = derive_seed(seed, "candidates")
+        return SomeCandidates(
+            self._trainer, job, size=plan.candidates, query_size=plan.query_size, seed=seed
         )
 
     def _open_job(self, log_dir: str, saved: Progress | None, seed: int, job: LabelingJob) -> None:
@@ -320,11 +345,26 @@ class Rounds:
     def _next_round(self) -> int | None:
         """The next one with new labels or, if this round's were changed meanwhile, this again."""
         progress, queries = self._progress, self._queries
+        seconds = time.perf_counter() - self._round_started - self._view.seconds
         following = queries.next_round(progress.round)
+        if following is not None or queries.waiting:
+            self._view.remember()
+            self._suggest_candidates(seconds)
         labels = self._job.training_labels(progress.round)
         if following is None and labels and digest(labels) != progress.trained_on:
             following = progress.round
         return following if following is not None and queries.begin(following) else None
+
+    def _suggest_candidates(self, training: float) -> None:
+        """Say so once if the pass over the pool has taken longer than the round's ``training``."""
+        plan, size, seconds = self._plan, len(self._job.pool), self._view.seconds
+        count = max(min(size // 8, _USUAL_CANDIDATES), 10 * plan.query_size)
+        if self._may_suggest and seconds > max(training, _LONG_PASS) and 2 * count <= size:
+            self._may_suggest = False
+            say(
+                f"Embedding the pool of {size:,} took {seconds:.0f} s, most of this round. With "
+                f"`candidates={count}`, a round embeds only that many unlabelled examples."
+            )
 
     def _end(self, message: str | None) -> None:
         if message:
@@ -352,6 +392,7 @@ class Rounds:
         progress.trained_on, progress.propagation = digest(self._labels), self._view.state_dict()
         progress.pseudo_labels = list(self._pseudo) if len(self._pseudo.indices) else []
         progress.pseudo_metrics = self._pseudo_metrics
+        progress.shortlist = self._view.scope.state_dict()
 
     def _serve(self, number: int, first_epoch: int) -> None:
         seed = derive_seed(self._progress.seed, "order", number)
@@ -371,10 +412,12 @@ class Rounds:
     def _enter_round(self) -> None:
         """Only now have all `on_train_start` hooks run, which may load the initial weights."""
         module, self._is_new_round = self._trainer.lightning_module, False
+        self._round_started = time.perf_counter()
         if not self._progress.weights:
             self._progress.weights = copy_weights(module)
         picked_with, self._picked_with = self._picked_with, None
         if picked_with is not None and picked_with != weights_checksum(module):
+            self._view.forget_untrained()
             warnings.warn(
                 "The weights changed in `on_train_start`. Every round starts from the new ones, "
                 "but the first query was chosen before that. Load them in `__init__` or `setup`.",

@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 from al_lightning.features.batches import FieldPath, attention_mask, field_at, leaves
 from al_lightning.features.collation import Part
 from al_lightning.features.head import find_head, find_loss, label_path, mentions
+from al_lightning.selectors.remote_rows import RemoteRows, gathered
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Loss
 
@@ -48,7 +49,13 @@ class Embedding(NamedTuple):
             return self
         rows = torch.from_numpy(np.flatnonzero(keep)).to(self.features.device)
         outputs = None if self.outputs is None else self.outputs[rows]
-        return Embedding(self.indices[keep], self.features[rows], outputs)
+        own: Any = self.features
+        features: Any = own.only(keep) if isinstance(own, RemoteRows) else own[rows]
+        return Embedding(self.indices[keep], features, outputs)
+
+    def gathered(self) -> "Embedding":
+        """With the features that other ranks hold."""
+        return self._replace(features=gathered(self.features))
 
 
 class PoolLoaders(Protocol):

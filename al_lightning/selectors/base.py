@@ -11,6 +11,7 @@ from typing_extensions import override
 
 from al_lightning._checks import check_count
 from al_lightning.selectors.pool import Pool
+from al_lightning.selectors.remote_rows import gathered
 
 
 @runtime_checkable
@@ -99,6 +100,8 @@ class Random(BaseSelector):
 def scored_picks(selector: Any, pool: Pool, count: int, generator: torch.Generator | None) -> Picks:
     """Run any selector in full precision. It is for the caller to check the rows."""
     has_gradients = torch.is_grad_enabled()  # a user's selector may train a model of its own
+    if not type(selector).__module__.startswith(f"{__package__}."):  # ours fetch what they need
+        pool.features = gathered(pool.features)
     with full_precision(pool.features.device), torch.set_grad_enabled(has_gradients):
         if _gives_scores(selector):
             rows, scores = selector.select_with_scores(pool, count, generator=generator)

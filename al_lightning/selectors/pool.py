@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from al_lightning._checks import check_count
+from al_lightning.selectors.remote_rows import RemoteRows
 
 
 class Uncertainty(NamedTuple):
@@ -105,6 +106,8 @@ class Pool:
 
 
 def finite_matrix(name: str, values: Tensor) -> Tensor:
+    if isinstance(values, RemoteRows):  # their ranks have checked them
+        return values
     matrix = torch.as_tensor(values).detach()
     if matrix.ndim != 2 or matrix.numel() == 0:
         raise ValueError(
