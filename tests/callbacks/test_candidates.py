@@ -121,7 +121,7 @@ def test_a_process_for_each_round_has_the_shortlist_from_the_store():
     with pytest.raises(AwaitingLabels):
         run(oracle=FileOracle("labels"), budget=24).fit()
     for number in range(4):
-        path = sorted(Path("labels").glob("query-*.csv"))[number]
+        path = sorted(Path("labels").glob("round-*.csv"))[number]
         rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
         path.write_text("id,label\n" + "".join(f"{r['id']},{int(r['id']) % 3}\n" for r in rows))
         last = run(oracle=FileOracle("labels"), budget=24).fit()
