@@ -96,7 +96,8 @@ class Classifier(Learner):
         """Start a linear head where the labels suggest, and choose how near there it must stay."""
         if not self._tunes:
             return
-        job, labels = cast(Any, self.trainer).datamodule.al_link.job(), self._labels
+        data = cast(Any, self.trainer).datamodule
+        job, labels = data.al_link.job(), self._labels
         size, head = len(self._pool), self._head
         others = np.random.default_rng(0).choice(size, min(size, _MOST_UNLABELED), replace=False)
         pool = Pool(
@@ -107,7 +108,8 @@ class Classifier(Learner):
         )
         tally, ids = job.tally(), map(job.ids.__getitem__, labels)
         votes = tally.table({id_: row for row, id_ in enumerate(ids) if id_ not in tally.corrected})
-        robust = isinstance(self.loss, RobustLoss)
+        # Pseudo-labels bring in the pool themselves, and need a head that is free to learn them.
+        robust = isinstance(self.loss, RobustLoss) or not len(data.al_targets.pseudo.indices)
         weight, bias, self._strength = tune_head(pool, robust=robust, votes=votes)
         head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         self._centre = [parameter.detach().clone() for parameter in head.parameters()]

@@ -254,7 +254,7 @@ def test_a_tuned_head_withstands_wrong_labels():
     write("start.csv", given)
     accuracies = []
     for tune in ("false", "true"):
-        options = f"loss=robust model.tune={tune} budget=60 trainer.max_steps=100"
+        options = f"model.tune={tune} budget=60 trainer.max_steps=100"
         call(f"{EMBEDDINGS} data.path=x.npy data.labels=start.csv pseudo_labels=false {options}")
         guesses = predicted("out/predictions.csv").items()
         accuracies.append(np.mean([(name == "high") == truth[int(n)] for n, name in guesses]))
