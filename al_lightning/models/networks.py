@@ -87,7 +87,7 @@ def network(
     if task == "regression":
         return network(name, shape, classes).append(Rescale(classes))
     if task == "tagging":  # without a bias, the hidden layer leaves padding at zero
-        body = [nn.Dropout(0.2), nn.Linear(size, 128, bias=False), nn.ReLU()] * (name == "mlp")
+        body = [nn.Linear(size, 128, bias=False), nn.ReLU(), nn.Dropout(0.3)] * (name == "mlp")
         head = nn.Linear(3 * (128 if body else size), classes)
         return nn.Sequential(StandardizeWords(shape), *body, Neighbors(), head)
     if name == "linear":
