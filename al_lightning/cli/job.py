@@ -22,7 +22,7 @@ from typing_extensions import override
 
 from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, FileOracle, Oracle
 from al_lightning.cli.components import component
-from al_lightning.cli.inputs import Inputs, own_inputs
+from al_lightning.cli.inputs import LARGE_POOL, Inputs, own_inputs
 from al_lightning.cli.learners import LEARNERS, Regressor
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
@@ -37,6 +37,7 @@ from al_lightning.tasks.classes import Classes
 from al_lightning.tasks.tagging import IGNORED
 
 _FEWEST_STEPS, _FEWEST_EPOCHS, _QUERY_BATCH_SIZE = 300, 20, 256
+_CANDIDATES = 100_000
 
 
 class _PoolBarsOnly(ProgressBar):
@@ -123,6 +124,7 @@ def fit(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
         pseudo_labels=settings["pseudo_labels"],
+        candidates=_candidates(settings, len(inputs.pool)),
         embed=None if task.has_classes else Regressor.embed,
         prior=None if names is None else name_prior(inputs.pool, names),
         **({} if stop["target"] is None and stop["patience"] is None else stop),
@@ -152,6 +154,12 @@ def fit(
         except AwaitingLabels as waiting:
             return str(waiting)
     return None
+
+
+def _candidates(settings: dict[str, Any], pool_size: int) -> int | None:
+    if settings["candidates"] != "auto":
+        return settings["candidates"]
+    return max(_CANDIDATES, settings["query_size"]) if pool_size > LARGE_POOL else None
 
 
 def _data_module(

@@ -4,6 +4,7 @@ import csv
 import importlib.util
 import itertools
 import math
+import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from al_lightning.models.table_encoding import Cells, decimal_mark, number
 
 MAX_BYTES = 500_000_000  # of a table whose cells are kept in memory
 _MOST_CELLS = 100_000_000
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _PIECE_LETTERS, _PIECE_ROWS, _HEAD_LINES = 2_000_000, 10_000, 60
 
 
@@ -84,6 +86,9 @@ def whole(path: Path, *, used: Collection[str]) -> Cells:
             columns.setdefault(name, Strings()).extend(cells)
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
+    first = next(iter(columns.values()))
+    if _TOTAL.fullmatch(first[-1]) and first.count(first[-1]) == 1:
+        raise ValueError(f"{path}, row {rows[-1]}: this looks like a row of totals. Delete it.")
     return Cells(columns, str(path), rows, piece.decimal)
 
 

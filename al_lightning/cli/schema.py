@@ -193,6 +193,7 @@ class Config:
     audit: int = 0
     relabel: bool = False
     pseudo_labels: bool = False
+    candidates: Any = "auto"
     batch_size: int = 64
     seed: int = 0
     output_dir: str = "outputs/${run_name:}"

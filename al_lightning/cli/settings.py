@@ -52,6 +52,8 @@ def check_values(settings: dict[str, Any]) -> None:
         "audit": 0,
     }.items():
         check_count(key, settings[key], minimum=least)
+    if settings["candidates"] not in ("auto", None):
+        check_count("candidates", settings["candidates"], minimum=settings["query_size"])
     if settings["audit"] >= settings["budget"]:
         raise ValueError("The audit is part of the budget. Lower `audit`, or raise `budget`.")
     if data.get("image_size") is not None:

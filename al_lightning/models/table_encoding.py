@@ -114,7 +114,7 @@ def category(cell: str, decimal: str) -> str:
     """A cell's value, however a spreadsheet has spelt it. A gap is ``""``."""
     value = number(cell, decimal)
     if value is None:
-        return " ".join(cell.casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
     return "" if math.isnan(value) else f"{value:.15g}"
 
 

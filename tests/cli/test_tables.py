@@ -229,8 +229,35 @@ def test_features_on_disk_give_what_those_in_memory_do(kind, started, monkeypatc
         assert read(f"disk/{name}") == read(f"out/{name}")
 
 
+def test_a_round_on_a_large_pool_reads_only_its_candidates(monkeypatch, capsys):
+    def spy(self, wanted, real=stored.StoredRows.read):
+        rows_read.update(np.arange(len(self))[wanted].tolist())
+        return real(self, wanted)
+
+    rows_read = set()
+    np.save("x.npy", embeddings(40_000))
+    monkeypatch.setattr(stored, "MOST_BYTES", 50)
+    monkeypatch.setattr(stored.StoredRows, "read", spy)
+    for name, size in {
+        "job.LARGE_POOL": 99,
+        "job._CANDIDATES": 50,
+        "recording.LARGE_POOL": 99,
+    }.items():
+        monkeypatch.setattr(f"al_lightning.cli.{name}", size)
+    monkeypatch.setattr("al_lightning.cli.recording._MOST_PREDICTED", 99)
+    call(f"{EMBEDDINGS} data.path=x.npy")
+    assert len(rows_read) < 17_000  # most of them give the features' mean
+    fill("out/labels/round-000.csv", lambda row: ("low", "high")[int(row["id"]) % 2])
+    call(f"{EMBEDDINGS} data.path=x.npy")
+    assert len(rows_read) < 25_000
+    assert "al-lightning predict out x.npy -o FILE" in capsys.readouterr().out
+    query = read("out/labels/round-001.csv")
+    assert len(query) == 12
+    assert sum(row["guess"] == ("low", "high")[int(row["id"]) % 2] for row in query) > 8
+
+
 def test_the_ids_of_rows_are_the_documented_hashes():
-    Path("t.csv").write_text("b,A\n1.50,Köln\n1e400,\n1.5, köln\n")
+    Path("t.csv").write_text("b,A\n1.50,Köln\n1e400,\n1.5, Ｋo\u0308ln\n```\n")
     rows_ = [{"a": "köln", "b": "1.5"}, {"a": "", "b": "inf"}]
     first, second = ("r" + sha256(json.dumps(row).encode()).hexdigest()[:16] for row in rows_)
     assert list(content_ids(rows.whole(Path("t.csv"), used=[]))) == [first, second, f"{first}-2"]
@@ -268,6 +295,7 @@ def test_a_tuned_head_withstands_wrong_labels():
         (f"{TABLE} data.id_column=town", "row 4: the id 'Ely' is also that of row 2"),
         (f"{TABLE} data.test=t.csv", "row 22: a test row needs a label"),
         (f"{TABLE} data.path=bare.csv", "Add a header row"),
+        (f"{TABLE} data.path=sums.csv", "row 4: this looks like a row of totals"),
         (f"{EMBEDDINGS} data.path=t.csv", "is not a whole .npy file"),
         (f"{EMBEDDINGS} data.path=x.npy", "the row at index 2 holds NaN"),
         (
@@ -278,6 +306,7 @@ def test_a_tuned_head_withstands_wrong_labels():
 )
 def test_faults(started, line, message):
     np.save("x.npy", [[1.0], [2.0], [np.nan]])
+    Path("sums.csv").write_text("id,x\na,1\nb,2\nTotal,3\n")
     Path("bare.csv").write_text("1.5,2\n3.5,4\n")
     with pytest.raises(SystemExit, match=message):
         call(line)

@@ -158,7 +158,7 @@ class TableReader:
                     f"more cells than the header's {width}. Put quotes around text that holds "
                     f"{self._separator!r}"
                 )
-            elif not any(map(str.strip, cells)) or _repeats(cells, columns):
+            elif not any(map(str.strip, cells)) or _is_no_row(cells, columns):
                 pass
             elif len(cells) < width and is_unended:
                 self._fault(
@@ -205,7 +205,10 @@ def _names(cells: list[str]) -> list[str]:
     return [cell.strip().strip('"').casefold() for cell in cells]
 
 
-def _repeats(cells: list[str], columns: list[str]) -> bool:
+def _is_no_row(cells: list[str], columns: list[str]) -> bool:
+    """The header again, or the end of a code block that the table was copied from."""
+    if cells[0] == "```" and not any(cells[1:]):
+        return True
     is_like = len(cells) == len(columns) > 1 and columns[0] in cells[0].casefold()
     return is_like and _names(cells) == columns
 

@@ -1,0 +1,136 @@
+"""The command on large synthetic files: a round on embeddings, and reading tables.
+
+Each step runs in a process of its own. The files are written to ``--folder`` and deleted again.
+"""
+
+import csv
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir, suppress
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Figures, Results, arguments, markdown_table
+
+WIDTH, CLASSES, BLOCK = 384, 10, 50_000
+NAMES = f"data.classes=[{','.join(f'c{number}' for number in range(CLASSES))}]"
+READ = """
+import sys
+from al_lightning.cli.own_data import read_own_data
+from al_lightning.cli.run import for_each_job
+for_each_job("run", sys.argv[1:], read_own_data)
+"""
+CSV_ALONE = "import csv, sys; rows = list(csv.reader(open(sys.argv[1])))"
+
+
+def measured(*words: str) -> Figures:
+    """A Python process's seconds, and the peaks of its private and of its resident memory."""
+    start, private = time.perf_counter(), 0
+    process = subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(OSError, IndexError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            private = max(private, int(re.findall(r"RssAnon:\s+(\d+)", status)[0]))
+        time.sleep(0.02)
+    _, status_code, usage = ended
+    process.returncode = os.waitstatus_to_exitcode(status_code)
+    return {
+        "seconds": time.perf_counter() - start,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "private_gb": private * 1024 / 1e9,
+        "resident_gb": usage.ru_maxrss * 1024 / 1e9,
+        "status": process.returncode,
+    }
+
+
+def write_embeddings(rows: int) -> None:
+    """Row ``i`` is of class ``i % CLASSES``. Blocks reuse their noise, with its columns rotated."""
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((BLOCK, WIDTH), dtype=np.float32)
+    centres = np.tile(rng.standard_normal((CLASSES, WIDTH), np.float32) / 4, (BLOCK // CLASSES, 1))
+    with Path("x.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, WIDTH)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, rows, BLOCK):
+            block = np.roll(noise, start // BLOCK, axis=1) + centres
+            block[: rows - start].tofile(file)
+            file.flush()
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that it starts cold
+
+
+def embeddings(rows: int) -> Figures:
+    """The first query, and then a round: storing its answers, training and the next query."""
+    write_embeddings(rows)
+    line = f"-m al_lightning run data=embeddings data.path=x.npy {NAMES} query_size=100".split()
+    first = measured(*line)
+    with Path("outputs/x/labels/round-000.csv").open(encoding="utf-8-sig") as file:
+        ids = [int(row["id"]) for row in csv.DictReader(file)]
+    answers = "".join(f"{id_},c{id_ % CLASSES}\n" for id_ in ids)
+    Path("outputs/x/labels/answers.csv").write_text(f"id,label\n{answers}")
+    second = measured(*line)
+    assert Path("outputs/x/labels/round-001.csv").exists()
+    return {"first query": first, "a round": second}
+
+
+def write_table(name: str, header: str, cells: list[str], megabytes: int) -> None:
+    with Path(name).open("w") as file:
+        size, start = file.write(f"{header}\n"), 0
+        while size < megabytes * 1e6:
+            size += file.write("".join(f"k{start + at},{row}\n" for at, row in enumerate(cells)))
+            start += len(cells)
+
+
+def texts(megabytes: int) -> Figures:
+    """Everything up to the features, with rows of about 200 bytes."""
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("etaoinshr"), 5)) for _ in range(999)]
+    cells = [f'"{" ".join(rng.choice(words, 31))}, ok"' for _ in range(2000)]
+    write_table("t.csv", "id,text", cells, megabytes)
+    Path("net").mkdir()
+    Path("net/config.json").write_text("{}")
+    settings = "data=csv", "data.path=t.csv", "data.backbone=net", NAMES
+    figures = {"reading": measured("-c", READ, *settings)}
+    figures["Python's csv, into a list"] = measured("-c", CSV_ALONE, "t.csv")
+    os.truncate("t.csv", 511_000_000)
+    return figures | {"refusing 511 MB": measured("-m", "al_lightning", "run", *settings)}
+
+
+def table(megabytes: int) -> Figures:
+    """Reading and encoding 20 columns of numbers."""
+    numbers = np.random.default_rng(0).normal(0, 1000, (2000, 20))
+    header = ",".join(["id", *(f"x{column}" for column in range(20))])
+    write_table("t.csv", header, [",".join(map("{:.5f}".format, r)) for r in numbers], megabytes)
+    return {"reading": measured("-c", READ, "data=table", "data.path=t.csv", NAMES)}
+
+
+def main() -> None:
+    steps = {"embeddings": embeddings, "texts": texts, "table": table}
+    parser = arguments(__doc__, results="command_scale", steps=steps)
+    parser.add_argument("--rows", nargs="+", type=int, default=[10_000_000])
+    parser.add_argument("--megabytes", nargs="+", type=int, default=[490])
+    parser.add_argument("--folder", help="on a disk with 16 GB free")
+    options = parser.parse_args()
+    results, lines = Results(options.results.absolute(), redo=options.redo), []
+
+    def measure(step: str, size: int) -> Figures:
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder, chdir(folder):
+            return steps[step](size)
+
+    for step in options.steps:
+        for size in options.rows if step == "embeddings" else options.megabytes:
+            for part, found in results.run(measure, step=step, size=size).items():
+                assert found["status"] == ("refusing" in part), (step, part)
+                keys = "seconds", "cpu_seconds", "private_gb", "resident_gb"
+                lines.append([step, f"{size:,}", part, *(f"{found[key]:.1f}" for key in keys)])
+    header = ["Data", "Rows or MB", "Step", "Seconds", "CPU seconds", "Private GB", "Resident GB"]
+    print(markdown_table(header, lines))
+
+
+if __name__ == "__main__":
+    main()
