@@ -14,6 +14,7 @@ from typing import Any, Self
 from tqdm import tqdm
 from typing_extensions import override
 
+from al_lightning._strings import compact
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import RELABEL
 from al_lightning.labels.store import STORE_NAME
@@ -64,8 +65,8 @@ class BrowserOracle(Oracle):
         path = Path(store).expanduser()
         is_folder = path.is_dir() or not (path.suffix or path.exists())
         self.store: Path = path / STORE_NAME if is_folder else path
-        self.texts = None if texts is None else list(texts)
-        self.files = None if files is None else [os.fspath(file) for file in files]
+        self.texts = None if texts is None else compact(texts)
+        self.files = None if files is None else compact(files, os.fspath)
         self.host, self.port, self.open_browser = host, port, open_browser
         self._fit: _Fit | None = None
 
