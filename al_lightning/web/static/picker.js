@@ -91,8 +91,10 @@ export class Picker {
 
   #onSearchKey(key) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[key];
-    if (key === "Escape") this.#clear();
-    else if (key === "Enter" && !this.search.value.trim()) this.#editor.confirm();
+    if (key === "Escape") {
+      this.#clear();
+      this.draw();
+    } else if (key === "Enter" && !this.search.value.trim()) this.#editor.confirm();
     else if (key === "Enter" && this.#active >= 0) this.#options[this.#active].choose();
     else if (key === "Enter" || step) this.#activate(this.#active + (step ?? 1));
     else return false;
@@ -102,6 +104,7 @@ export class Picker {
   #pick(value) {
     this.#clear();
     this.#editor.pick(value);
+    if (this.list.matches(".searching")) this.draw(); // unless the next example has done so
   }
 
   async #add(name) {
@@ -117,9 +120,7 @@ export class Picker {
 
   #clear() {
     this.search.blur();
-    if (!this.search.value) return;
     this.search.value = "";
-    this.draw();
   }
 
   /** A few classes keep their keys. Of many, the likeliest come first. */
