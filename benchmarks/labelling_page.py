@@ -30,6 +30,7 @@ from benchmarks import harness
 from benchmarks.data import CACHE, ROOT
 
 TEXTS = 100_000
+_IN_A_ROUND = "Training", "Measuring the model"
 _QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 _QUIET += ["--disable-component-update", "--disable-sync"]
 
@@ -193,7 +194,7 @@ def waiting(job: str, answers: int) -> harness.Figures:
         with LabelingJob.of_store(command.store, "read") as stored:
             assert stored.store is not None
             timings = stored.store.facts()["timings"]
-    training = [ms for ms, activity in seen["waits"] if activity == "Training"]
+    training = [ms for ms, activity in seen["waits"] if activity in _IN_A_ROUND]
     return {
         "stored": len(stored.values()),
         "rounds": len(stored.records.rounds),

@@ -132,7 +132,7 @@ class BrowserOracle(Oracle):
     @override
     def demand(self, backlog: Backlog) -> int:
         fit = self._running
-        pending = fit.job.pending()
+        pending, fit.is_training = fit.job.pending(), False
         fit.page.tell(over_budget=max(len(pending) - backlog.open, 0))
         count = fit.pace.demand(
             backlog._replace(open=fit.for_anyone(backlog)),
@@ -142,12 +142,15 @@ class BrowserOracle(Oracle):
         )
         if not backlog.open and not count:  # `wait` is not called
             fit.begin_training()
+        elif count and not backlog.open:
+            fit.page.tell(activity="Choosing the next questions", share=None)
         return count
 
     @override
     def progress(self, done: int, total: int) -> None:
-        share = round(done / total, 2)
-        self._running.page.tell(activity="Choosing the next questions", share=share)
+        fit = self._running
+        activity = "Measuring the model" if fit.is_training else "Choosing the next questions"
+        fit.page.tell(activity=activity, share=round(done / total, 2))
 
     @override
     def wait(self, backlog: Backlog) -> bool:
@@ -190,12 +193,14 @@ class _Fit:
         self.classes = job.task.classes.identities
         self.pace = Pace(self.store.facts().get("timings"))
         self.noted: set[str] = set()
+        self.is_training = False
 
     def for_anyone(self, backlog: Backlog) -> int:
         """The open questions, less second opinions, which those at the page may all have given."""
         return max(backlog.open - sum(q.purpose == RELABEL for q in self.job.pending()), 0)
 
     def begin_training(self) -> None:
+        self.is_training = True
         self.pace.begin_training(time.monotonic())
         self.page.tell(activity="Training", share=None)
         self.store.note(timings=self.pace.timings())
