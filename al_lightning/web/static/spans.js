@@ -13,6 +13,7 @@ function marked(job, words, spans, word) {
   const parts = words.map((text, at) => [word(text, at), " "]);
   for (const [start, end, value] of spans.toReversed()) {
     const name = h("small", null, className(job, value));
+    parts[end - 1][1] = "\u00a0"; // keeps the name on its last word's line
     parts.splice(start, end - start, [h("mark", { "data-hue": hue(job, value) }, parts.slice(start, end), name), " "]);
   }
   return h("p", { dir: "auto" }, parts);
