@@ -19,7 +19,6 @@ from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
 from al_lightning.oracles.base import Backlog, Oracle
-from al_lightning.tasks import Classification
 from al_lightning.web.oracle import BrowserOracle
 from al_lightning.web.process import PageServer
 
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 _AUDIT_SHARE, _LARGEST_AUDIT = 0.25, 200
 _POLL_SECONDS = 0.25
 _QUIET_SECONDS = 5.0  # without a correction, before the model is trained on the latest ones
-_ENDING = "The model is trained and saved. For more questions, run again with a larger budget."
+_FIRST_SAMPLE = 4096  # examples to choose from, while there are no classes
 
 
 @dataclass
@@ -54,7 +53,11 @@ def label(overrides: list[str]) -> None:
 
 def _default_audit(*, _root_: DictConfig) -> int:
     has_test = OmegaConf.select(_root_, "data.test")
-    return 0 if has_test else min(int(_AUDIT_SHARE * _root_.budget), _LARGEST_AUDIT)
+    return 0 if has_test else _audit_of(_root_.budget)
+
+
+def _audit_of(labels: int) -> int:
+    return min(int(_AUDIT_SHARE * labels), _LARGEST_AUDIT)
 
 
 def _default_monitor(*, _root_: DictConfig) -> str:
@@ -98,13 +101,17 @@ def _label(settings: Settings) -> None:
     data = read_own_data(settings)
     people = _People(data.folder / STORE_NAME, **settings["page"])
     check_components(settings, data)
+    size = len(data.pool.ids)
+    if settings["audit"] == _audit_of(settings["budget"]) > _audit_of(size):
+        settings["audit"] = _audit_of(size)
+        print(f"There are only {size} examples, so the audit takes {settings['audit']}.")
     with LabelStore(people.store, "train") as store:  # refused, if another run is training
-        job = LabelingJob(Classification(), Ids(0), store=store)
+        job = LabelingJob(type(data.task)(), Ids(0), store=store)
         with job.changing():
             job.add(class_changes=data.classes.changes[len(job.records.class_changes) :])
     try:
         with people, LabelStore(people.store, "write") as store:
-            _work(settings, data, people, LabelingJob(Classification(), Ids(0), store=store))
+            _work(settings, data, people, LabelingJob(type(data.task)(), Ids(0), store=store))
     except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns the first into the second
         if not any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__)):
             raise
@@ -147,7 +154,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
         inputs = prepare(settings, data, progress)
         people.texts, people.files = inputs.texts, inputs.files
         page.tell(levels=inputs.levels, activity="Choosing the first questions", share=None)
-        if len(data.classes) < 2:
+        if len(data.classes) < data.task.fewest_classes:
             _ask_until_there_are_classes(settings, inputs, job, page)
         oracle: Oracle = people
         while True:
@@ -164,7 +171,10 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
             job.refresh()
             if oracle is people and job.task.classes.identities != classes.identities:
                 continue
-            page.tell(ending=_ENDING, activity=None, share=None)
+            ending = "The model is trained and saved."
+            if len(job.labels()) >= settings["budget"]:
+                ending += " For more questions, run again with a larger budget."
+            page.tell(ending=ending, activity=None, share=None)
             if oracle is people:
                 oracle, seen = _Nobody(people), _trained_on(job)
                 print(f"Results are in {settings['output_dir']}. To close the page, press Ctrl-C.")
@@ -177,28 +187,21 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
 def _ask_until_there_are_classes(
     settings: Settings, inputs: Inputs, job: LabelingJob, page: PageServer
 ) -> None:
-    """People need to see examples to name the classes, and no fit can start without two."""
-    import torch
-
-    from al_lightning.selectors import Pool
-    from al_lightning.selectors.base import scored_picks
-
+    """People need to see examples to name the classes, and no fit can start without them."""
     assert job.store is not None
     assert inputs.ids is not None
     job.ids = ids = Ids(len(inputs.ids), inputs.ids)
     job.open()
-    generator = torch.Generator().manual_seed(settings["seed"])
     while True:
         job.refresh()
         taken = [ids.index(id_) for id_ in job.records.known_ids() if id_ in ids]
-        has_classes = len(job.task.classes) >= 2
-        room = settings["budget"] - settings["audit"] - len(job.labels()) - len(job.pending())
-        count = min(settings["query_size"], room, ids.size - len(taken))
+        has_classes = len(job.task.classes) >= job.task.fewest_classes
+        room = min(
+            settings["budget"] - len(job.labels()) - len(job.pending()), ids.size - len(taken)
+        )
+        count = min(settings["query_size"], room - settings["audit"])
         if count > 0 and len(job.pending()) <= (0 if has_classes else page.needed):
-            pool = Pool(inputs.pool, num_classes=2, pending=taken)
-            rows = scored_picks(
-                component(settings["selector"]), pool, count, generator
-            ).rows.tolist()
+            rows = _first_picks(settings, inputs, taken, count)
             texts, files, query = inputs.texts, inputs.files, job.next_query()
             with job.changing():
                 job.pose([QuestionRecord(ids[row], query, 0) for row in rows])
@@ -211,6 +214,23 @@ def _ask_until_there_are_classes(
             return
         page.tell(activity=None)
         time.sleep(_POLL_SECONDS)
+
+
+def _first_picks(settings: Settings, inputs: Inputs, taken: list[int], count: int) -> list[int]:
+    import torch
+
+    from al_lightning.selectors import Pool
+    from al_lightning.selectors.base import scored_picks
+
+    generator = torch.Generator().manual_seed(settings["seed"])
+    order = torch.randperm(len(inputs.pool), generator=generator)
+    rows = list(dict.fromkeys([*taken, *order[: len(taken) + count + _FIRST_SAMPLE].tolist()]))
+    features: Any = inputs.pool[rows]
+    if inputs.task.is_dense:
+        features = torch.stack([words.mean(dim=0) for words in features])
+    pool = Pool(features, num_classes=2, pending=range(len(taken)))
+    picks = scored_picks(component(settings["selector"]), pool, count, generator)
+    return [rows[row] for row in picks.rows.tolist()]
 
 
 def _trained_on(job: LabelingJob) -> int:

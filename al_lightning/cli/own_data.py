@@ -64,7 +64,7 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
     task = current_task(
         TASKS[settings["task"]], options["classes"], options["answers"] / STORE_NAME
     )
-    needs_classes = needs_classes or task.is_dense or options["test"] or options["labels"]
+    needs_classes = needs_classes or options["test"] or options["labels"]
     if len(task.classes) < task.fewest_classes and needs_classes:
         example = "O,B-city,I-city" if task.is_dense else "cat,dog"
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")

@@ -101,7 +101,7 @@ class Labeling:
             job, before = self._job, self._facts
             with self._store.transaction(write=False):
                 job.refresh()
-                facts = {"task": job.task.name} | self.status.get("facts", {}) | self._store.facts()
+                facts = {"task": job.task.name} | self._store.facts() | self.status.get("facts", {})
                 if any(facts.get(key) != before.get(key) for key in ("task", "size", "ids_digest")):
                     kind = TASKS[facts["task"]]
                     job.task, job.ids = kind(Classes(job.records.class_changes)), self._store.ids()

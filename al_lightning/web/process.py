@@ -61,7 +61,7 @@ class PageServer:
                 that is done. ``ending``, why no more questions are handed out. ``over_budget``, how
                 many of the last open questions the budget has no room for. ``layout``, which is
                 "table" if each line of a text is a column and its value. ``levels``, which are
-                those of ``open_image``. ``facts``, in place of the store's until a fit begins.
+                those of ``open_image``. ``facts``, which the store learns only once a fit begins.
         """
         with self._lock:
             if (new := self._status | status) != self._status:

@@ -5,6 +5,7 @@ import itertools
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import requests
 from PIL import Image
@@ -15,6 +16,7 @@ from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks import TASKS
 
+DOCS = (Path(__file__).parents[2] / "docs" / "labelling-page.md").read_text(encoding="utf-8")
 PETS = ["cat", "dog", "fox"]
 TAGS = ["O", "B-city", "I-city", "B-day", "I-day"]
 

@@ -2,17 +2,20 @@
 
 import _thread
 import csv
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from al_lightning import SavedModel
 from al_lightning.cli import label
 from al_lightning.web import oracle
+from tests import stand_ins
 from tests.cli.command import call
-from tests.web.kit import Person, poster, reply, stored, until
+from tests.web.kit import DOCS, Person, poster, reply, stored, until
 
 STORE, MODEL = Path("out/labels/labels.db"), Path("out/model.pt")
 COMMAND = (
@@ -80,11 +83,53 @@ def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
     assert "Warning" not in said.err
 
 
+def test_the_first_command_in_the_docs(run_beside):
+    command = re.findall(r"```sh\nal-lightning (.*)", DOCS)[0]
+    stand_ins.write_image_backbone("encoder")
+    Path("photos").mkdir()
+    for n in range(12):
+        Image.new("RGB", (32, 32), (200 * (n % 2), 0, n)).save(f"photos/{n}.png")
+    seen = run_beside(
+        f"{command} data.backbone=encoder budget=8 trainer.max_steps=5",
+        lambda person: person.label(lambda id_: int(Path(id_).stem) % 2),
+    )
+    assert sorted(question["purpose"] for question in seen) == ["audit"] * 2 + ["train"] * 6
+    assert SavedModel("outputs/photos/model.pt").classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("task", "classes", "value", "metric"),
+    [
+        ("multilabel", ["a", "b"], [1], "f1"),
+        ("regression", [], [1.5], "rmse"),
+        ("tagging", ["pet"], [[0, 2, 1]], "f1"),
+    ],
+)
+def test_the_other_tasks_start_without_classes(run_beside, task, classes, value, metric):
+    """The pool is smaller than the budget's own audit."""
+    stand_ins.write_text_backbone("encoder")
+    with Path("texts.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["text"], *([text] for text, _ in stand_ins.sentences(12))])
+
+    def work(person):
+        until(lambda: person.sync()["questions"])
+        if classes:
+            person.post("classes", {"action": "add", "names": classes})
+        person.label(lambda id_: value)
+        return person.sync()
+
+    data = "data=csv data.path=texts.csv data.backbone=encoder"
+    last = run_beside(f"label task={task} {data} output_dir=out trainer.max_steps=5", work)
+    assert (last["labeled"], last["metric"]) == (12, {"source": "estimated", "name": metric})
+    assert last["latest"]["labeled"] == 9
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         ("label", "Say what to label"),
         (f"{COMMAND} trainer.devices=2", "trains on one device"),
+        (f"{COMMAND} task=segmentation", "no model for `task=segmentation`"),
         (f"{COMMAND} page.port=70000", "from 0 to 65535"),
     ],
 )

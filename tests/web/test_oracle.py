@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 
 import pytest
 import requests
@@ -11,9 +12,10 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from al_lightning import BrowserOracle
+from al_lightning.web import oracle as oracle_module
 from tests.callbacks import test_tasks as tasks
 from tests.kit import CLASSES, Net, Run, blobs
-from tests.web.kit import Beside, Person, poster, stored, until
+from tests.web.kit import DOCS, Beside, Person, poster, stored, until
 
 
 def truth(id_):
@@ -54,6 +56,20 @@ def test_people_answer_while_the_model_trains(tmp_path, capsys):
     assert stored(tmp_path / "job" / "labels.db").values() == {
         q["id"]: truth(q["id"]) for q in seen
     }
+
+
+def test_the_script_in_the_docs(monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", DOCS, re.S)
+    names = {"train": blobs(100), "model": Net(), "texts": [f"Text {n}" for n in range(100)]}
+    with Beside() as threads:
+        monkeypatch.setattr(
+            oracle_module,
+            "_open_in_browser",
+            lambda url: threads.submit(Person(poster(url)).label, truth),
+        )
+        exec(code, names)
+    assert names["data"].labels == {index: truth(index) for index in names["data"].labels}
+    assert len(names["data"].labels) == 60
 
 
 def test_a_tensor_is_shown_as_a_picture_and_a_new_class_ends_the_fit(tmp_path):
