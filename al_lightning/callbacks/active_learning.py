@@ -173,6 +173,18 @@ class ActiveLearning(Callback):
             trainer.should_stop = False  # Lightning 2.4 keeps it from the last fit
 
     @override
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._fit is not None and trainer.strategy.restore_checkpoint_after_setup:
+            if self._rounds:  # a sharded model is loaded only after `on_fit_start`
+                raise RuntimeError(
+                    "To resume a sharded model from a checkpoint, use a new Trainer."
+                )
+            self._loaded = checkpoint["callbacks"].get(self.state_key)
+            self.on_fit_start(trainer, pl_module)
+
+    @override
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._rounds:
             self._rounds.pick_up()

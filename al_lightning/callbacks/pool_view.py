@@ -56,6 +56,7 @@ class PoolView:
         self.shares, self.seconds = Shares(trainer, embedder), 0.0
         self.trained_on: Mapping[int, Target] | None = None
         self._trainer, self._embedder, self._untrained = trainer, embedder, untrained
+        self._dropout_seed: int | None = None
         self._initial: Embedding | None = None
         self._embedded_initially = np.empty(0, dtype=np.int64)
 
@@ -67,8 +68,8 @@ class PoolView:
         """Whether classes have been added or merged since the model was made."""
         return self.job.task.classes.identities != self.task.classes.identities
 
-    def note_training(self, round_: int, labels: Mapping[int, Target]) -> None:
-        self.trained_on, self.seconds = labels, 0.0
+    def note_training(self, round_: int, labels: Mapping[int, Target], seed: int) -> None:
+        self.trained_on, self.seconds, self._dropout_seed = labels, 0.0, seed
         self.scope.move_to(round_)
 
     def forget(self) -> None:
@@ -82,7 +83,7 @@ class PoolView:
             if self.scope.is_whole:  # adding to the whole pool would copy it
                 new = indices
                 self.forget()
-            shares.add(new, description)
+            shares.add(new, description, self._dropout_seed)
             self.seconds += time.perf_counter() - started
             self._warn_of_dropped(new)
         return _among(shares.embedding, indices)
@@ -190,6 +191,7 @@ class PoolView:
             embedding.rows_of(held).tolist(),
             [labels[index] for index in held],
             pending=embedding.rows_of(waiting).tolist(),
+            disagreement=None if embedding.disagreement is None else embedding.disagreement[:, 0],
         )
 
     def _audit(self) -> list[int]:

@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress
 from al_lightning.callbacks.trainer_control import RoundLimits
+from al_lightning.features import sharding
 from al_lightning.features.embedding import overridden
 from al_lightning.robust import RobustLoss
 
@@ -95,7 +96,12 @@ class RoundReset:
 
     def resize_optimizers(self) -> None:
         """Build them again for the real loader, with the groups that a checkpoint had added."""
+        trainer = self._trainer
+        is_loaded = trainer.ckpt_path and not trainer.strategy.lightning_restore_optimizer
+        states = [each.state_dict() for each in trainer.optimizers] if is_loaded else []
         self._rebuild_optimizers()
+        for optimizer, state in zip(trainer.optimizers, states, strict=False):
+            optimizer.load_state_dict(state)
         for finetuning in self._all(callbacks.BaseFinetuning) if self._trainer.ckpt_path else ():
             finetuning.load_state_dict(finetuning.state_dict())
             finetuning.on_fit_start(self._trainer, self._trainer.lightning_module)
@@ -111,6 +117,7 @@ class RoundReset:
     def begin_round(self, weights: dict[str, Any] | None) -> None:
         """Undo the last round. Without ``weights``, the module keeps those that it has learnt."""
         trainer, module = self._trainer, self._trainer.lightning_module
+        sharding.reshard(module)
         for pruner in self._all(callbacks.ModelPruning):
             pruner.make_pruning_permanent(module)
         for finetuning in self._all(callbacks.BaseFinetuning):
@@ -224,9 +231,9 @@ class _View:
 
 
 def copy_weights(module: nn.Module) -> dict[str, Any]:
-    """The module's state, on the CPU. Lazy layers that have not run yet have none."""
+    """The module's whole state, on the CPU. Lazy layers that have not run yet have none."""
     return {
-        name: value.detach().to("cpu", copy=True)
+        name: sharding.whole(value.detach()).to("cpu", copy=True)
         if isinstance(value, Tensor)
         else copy.deepcopy(value)
         for name, value in module.state_dict().items()
@@ -241,23 +248,30 @@ def weights_in_place(module: nn.Module, weights: dict[str, Any] | None) -> Itera
         yield False
         return
     state = {k: v for k, v in module.state_dict().items() if isinstance(weights.get(k), Tensor)}
-    own = {name: value.to("cpu", copy=True) for name, value in state.items()}
+    own = {name: sharding.local(value).to("cpu", copy=True) for name, value in state.items()}
     try:
         for name, value in state.items():
-            value.copy_(weights[name])
+            value.copy_(sharding.sharded_like(value, weights[name]))
         yield True
     finally:
         for name, value in state.items():
-            value.copy_(own[name])
+            sharding.local(value).copy_(own[name])
 
 
 def weights_checksum(module: nn.Module) -> list[float]:
+    sharding.reshard(module)
     known = (parameter for parameter in module.parameters() if not is_lazy(parameter))
-    return [float(parameter.detach().sum().nan_to_num()) for parameter in known]
+    return [float(sharding.whole(each.detach().sum()).nan_to_num()) for each in known]
 
 
 def _restore_weights(module: LightningModule, weights: dict[str, Any]) -> None:
-    own = {name: v if isinstance(v, Tensor) else copy.deepcopy(v) for name, v in weights.items()}
+    state = module.state_dict()
+    own = {
+        name: sharding.sharded_like(state.get(name), value)
+        if isinstance(value, Tensor)
+        else copy.deepcopy(value)
+        for name, value in weights.items()
+    }
     if lost := module.load_state_dict(own, strict=False).unexpected_keys:
         _warn(
             f"The module no longer has {lost[0]}, so that part is not reset between rounds. "

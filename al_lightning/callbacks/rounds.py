@@ -100,7 +100,8 @@ class Rounds:
         if not (progress.finished or self._stops.requested() or self.limits.reached()):
             return
         interrupted = self._stops.interrupted()
-        self._view.note_training(progress.round, self._labels)
+        seed = derive_seed(progress.seed, "dropout", progress.round)
+        self._view.note_training(progress.round, self._labels, seed)
         if not progress.finished:
             self._validate(force=not interrupted and self.reset.finish_round())
             interrupted = self._stops.interrupted()
@@ -155,7 +156,8 @@ class Rounds:
         if hasattr(plan.selector, "check_task"):
             plan.selector.check_task(task.name)
         prepare = partial(internals.prepare_batch, trainer)
-        self._embedder = Embedder(trainer, self._data.al_loaders(), plan.embed, prepare, task)
+        loaders, passes = self._data.al_loaders(), getattr(plan.selector, "dropout_passes", 0)
+        self._embedder = Embedder(trainer, loaders, plan.embed, prepare, task, passes)
         width = self._embedder.probe()  # also gives lazy layers their weights
         return examples.fit_to(task, ModelFacts(width, examples.own_targets, self._embedder.loss))
 

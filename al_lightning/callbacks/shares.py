@@ -41,13 +41,13 @@ class Shares:
         self._trainer, self._embedder = trainer, embedder
         self._own: Embedding | None = None
 
-    def add(self, indices: np.ndarray, description: str) -> None:
-        """Embed more examples, ascending and all new."""
+    def add(self, indices: np.ndarray, description: str, seed: int | None = None) -> None:
+        """Embed more examples, ascending and all new. ``seed`` is that of any dropout."""
         trainer, count = self._trainer, self._trainer.world_size
         device = trainer.strategy.root_device if count == 1 else _CPU
 
         def embed() -> None:
-            new = self._embedder(indices[trainer.global_rank :: count], description, device)
+            new = self._embedder(indices[trainer.global_rank :: count], description, device, seed)
             self._own = joined([self._own, new], device) if self._own and new else new or self._own
 
         self.indices = np.union1d(self.indices, indices) if len(self.indices) else indices

@@ -33,9 +33,12 @@ STATE_KEY = "ActiveLearning"
 _UNSUPPORTED = {
     FSDPStrategy: "FSDP",
     DeepSpeedStrategy: "DeepSpeed",
-    ModelParallelStrategy: "model-parallel",
     XLAStrategy: "XLA",
 }
+_ALTERNATIVES = (
+    "Use `strategy='ddp'` or one device. On CPU ranks, `fully_shard` works with "
+    "`ModelParallelStrategy(data_parallel_size=devices, tensor_parallel_size=1)`."
+)
 
 
 def checked_data_module(trainer: Trainer) -> ActiveDataModule:
@@ -43,10 +46,9 @@ def checked_data_module(trainer: Trainer) -> ActiveDataModule:
     check_lightning_import(trainer)
     for kind, name in _UNSUPPORTED.items():
         if isinstance(trainer.strategy, kind):
-            raise ValueError(
-                f"The {name} strategy is not supported: each rank must hold the whole model, to "
-                "reset it and to embed its share of the pool. Use `strategy='ddp'` or one device."
-            )
+            raise ValueError(f"The {name} strategy is not supported. {_ALTERNATIVES}")
+    if isinstance(trainer.strategy, ModelParallelStrategy) and (fault := _sharding_fault(trainer)):
+        raise ValueError(f"The model-parallel strategy is not supported {fault}. {_ALTERNATIVES}")
     data = trainer.datamodule  # type: ignore[attr-defined]
     if not isinstance(data, ActiveDataModule):
         raise TypeError(
@@ -67,6 +69,20 @@ def checked_data_module(trainer: Trainer) -> ActiveDataModule:
     if sum(c.state_key == STATE_KEY for c in internals.callbacks(trainer)) > 1:
         raise ValueError("A Trainer can run one active-learning callback. Remove the others.")
     return data
+
+
+def _sharding_fault(trainer: Trainer) -> str | None:
+    from torch.distributed import fsdp
+
+    mesh = getattr(trainer.strategy, "device_mesh", None)
+    if mesh is None or mesh["tensor_parallel"].size() > 1:
+        return "with tensor parallelism"
+    if mesh.device_type != "cpu":
+        return f"on {mesh.device_type} devices"
+    if not hasattr(getattr(fsdp, "FSDPModule", None), "reset_iter_state"):
+        return f"with torch {torch.__version__}, which lacks `FSDPModule.reset_iter_state`"
+    link = getattr(trainer.datamodule, "al_link", None)  # type: ignore[attr-defined]
+    return f"with task={link.task.name!r}" if link and link.task.is_dense else None
 
 
 def stand_in_targets(trainer: Trainer, link: JobLink, *, budget: int, query_size: int) -> Targets:

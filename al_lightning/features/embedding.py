@@ -1,8 +1,10 @@
 """A pass of the user's model over the pool, with no side effect on its training."""
 
+import copy
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -14,28 +16,39 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
+from al_lightning.features import sharding
 from al_lightning.features.batches import FieldPath, attention_mask, field_at, leaves
 from al_lightning.features.collation import Part
+from al_lightning.features.dropout import Dropout
+from al_lightning.features.frozen import BackboneCache, find_backbone, with_gradients
 from al_lightning.features.head import find_head, find_loss, label_path, mentions
+from al_lightning.features.tail import Pair, Tail, agree, inputs_of, recording
 from al_lightning.selectors.remote_rows import RemoteRows, gathered
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Loss
 
 Embed = Callable[[LightningModule, Any], tuple[Tensor, Tensor | None]]
+Values = tuple[Any, ...]  # the fields of an `Embedding` after its indices, or the first two
 # For each kind of item, the dimensions of features and of logits, and which holds the classes.
 _FORMS = {
     "example": (2, 1, "two matrices with a row"),
     "token": (3, 2, "two tensors [examples, tokens, ...] with an entry"),
     "pixel": (4, 1, "two tensors [examples, ..., rows, columns] with an entry"),
 }
+_CHECKED = 8  # examples that run through a frozen backbone again in each pass
+_TAIL_BATCH = 2**20  # numbers
 
 
 class Embedding(NamedTuple):
-    """A row of features, and of the model's outputs, for each of the ascending ``indices``."""
+    """A row of features, and of the model's outputs, for each of the ascending ``indices``.
+
+    ``disagreement`` is one column, from passes with dropout.
+    """
 
     indices: np.ndarray
     features: Tensor
     outputs: Tensor | None
+    disagreement: Tensor | None = None
 
     def rows_of(self, indices: Any) -> np.ndarray:
         return np.searchsorted(self.indices, np.asarray(indices, dtype=np.int64))
@@ -48,10 +61,9 @@ class Embedding(NamedTuple):
         if keep.all():
             return self
         rows = torch.from_numpy(np.flatnonzero(keep)).to(self.features.device)
-        outputs = None if self.outputs is None else self.outputs[rows]
         own: Any = self.features
         features: Any = own.only(keep) if isinstance(own, RemoteRows) else own[rows]
-        return Embedding(self.indices[keep], features, outputs)
+        return Embedding(self.indices[keep], features, *_rows(self[2:], rows))
 
     def gathered(self) -> "Embedding":
         """With the features that other ranks hold."""
@@ -72,6 +84,7 @@ class Embedder:
     Args:
         embed: The user's function, if the head is not to be looked for.
         prepare: Takes a batch to the device, through the same hooks as a training batch.
+        dropout_passes: How many more passes, with dropout, give the ``disagreement``.
 
     Attributes:
         task: Decides what is kept of each batch.
@@ -85,11 +98,16 @@ class Embedder:
         embed: Embed | None,
         prepare: Callable[[Any], Any],
         task: Task,
+        dropout_passes: int = 0,
     ) -> None:
         self.task = task
         self._trainer, self._loaders, self._prepare = trainer, loaders, prepare
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self._embed: Any = embed and partial(embed, trainer.lightning_module)
+        module = trainer.lightning_module
+        self._is_sharded = bool(sharding.sharded_layers(module))
+        self._dropout = Dropout(module, dropout_passes) if dropout_passes else None
+        self._cache: BackboneCache | None = None
 
     def probe(self) -> int | None:
         """Find the head on a first small batch, and return how many outputs it has."""
@@ -106,7 +124,13 @@ class Embedder:
             if self._embed is None:
                 module, batch = self._trainer.lightning_module, self._prepare(first.batch)
                 self._embed = find_head(module, batch, first.size, path, self.task)
-            _, outputs, _ = self._run(second)
+            if self._dropout is not None:
+                run = partial(self._embed_copy, second)
+                self._dropout.probe(run, second.size, may_split=not self._is_sharded)
+            if self._is_sharded or self.task.is_dense:
+                _, outputs, _ = self._run(second)
+            else:
+                outputs = self._find_backbone(second)
         return None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
 
     def loss(self, *words: str) -> Loss:
@@ -134,27 +158,130 @@ class Embedder:
         return found
 
     def __call__(
-        self, indices: np.ndarray, description: str, device: torch.device
+        self, indices: np.ndarray, description: str, device: torch.device, seed: int | None = None
     ) -> Embedding | None:
-        """Embed the ascending ``indices``, less any that the collate function drops."""
+        """Embed the ascending ``indices``, less any that the collate function drops.
+
+        The passes with dropout are run only if there is a ``seed`` for them.
+        """
+        whole, found = None, np.zeros(len(indices), dtype=bool)
+        with evaluating(self._trainer), self._in_step():
+            cached = self._cached(indices)
+            from_cache = self._tail_batches(indices[cached], seed)
+            from_data = self._batches(indices[~cached], description, seed, self._cache)
+            for among, batches in ((cached, from_cache), (~cached, from_data)):
+                places = np.flatnonzero(among)
+                for rows, values in batches:
+                    whole = whole or _empty(indices, values, device)
+                    _fill(whole, places[rows], values)
+                    found[places[rows]] = True
+        return whole and whole.only(found)
+
+    def _batches(
+        self, indices: np.ndarray, description: str | None, seed: int | None, cache: Any
+    ) -> Iterator[tuple[np.ndarray, Values]]:
+        """For each batch, its positions among ``indices``, and what the model gives for them."""
         loader = self._loaders.pool_loader(indices)
         assert loader.batch_size is not None
-        whole, found = None, np.zeros(len(indices), dtype=bool)
-        with evaluating(self._trainer):
-            for number, parts in enumerate(_with_progress(self._trainer, loader, description)):
-                start = number * loader.batch_size
-                for part in parts:
-                    values = self._embed_part(part)
-                    whole = whole or _empty(indices, *values, device)
-                    rows: Any = slice(start, start + part.size)
-                    if part.rows is not None:
-                        positions, first = np.unique(part.rows, return_index=True)
-                        rows, kept = start + positions[positions >= 0], first[positions >= 0]
-                        values = values[0][kept], None if values[1] is None else values[1][kept]
-                    _fill(whole, rows, *values)
-                    found[rows] = True
+        batches = _with_progress(self._trainer, loader, description) if description else loader
+        for number, parts in enumerate(batches if len(indices) else ()):
+            start = number * loader.batch_size
+            for part in parts:
+                rows = start + np.array(part.rows or range(part.size))
+                run = partial(self._embed_copy if self._dropout else self._embed_part, part)
+                with inputs_of(cache.tail.entry) if cache else nullcontext([]) as entered:
+                    values = self._sampled(run, indices[rows.clip(min=start)], seed)
+                if part.rows is not None:
+                    positions, first = np.unique(part.rows, return_index=True)
+                    rows, kept = start + positions[positions >= 0], first[positions >= 0]
+                    values, entered = _rows(values, kept), [each[kept] for each in entered[:1]]
+                if entered and len(rows):
+                    cache.add(indices[rows], entered[0])
+                yield rows, values
+            if description:
                 self.progress(number + 1, len(loader))
-        return whole and whole.only(found)
+
+    def _sampled(self, run: Callable[[], Any], indices: np.ndarray, seed: int | None) -> Values:
+        if self._dropout is None or seed is None:
+            return run()
+        with self._trainer.precision_plugin.forward_context():
+            return self._dropout(run, indices, seed)
+
+    # A frozen backbone
+
+    def _find_backbone(self, part: Part) -> Tensor | None:
+        """Run a batch, look for layers that no gradient reaches, and return its outputs."""
+        module = self._trainer.lightning_module
+        with with_gradients(module, self._trainer.optimizers), recording(module) as calls:
+            features, outputs, _ = self._run(part)
+        dropout = self._dropout
+        if outputs is not None and (dropout is None or dropout.tail):
+            layers = [dropout.tail.entry] if dropout and dropout.tail else []
+            self._cache = find_backbone(calls, (features, outputs), self._run_tail, holding=layers)
+        return outputs
+
+    def _cached(self, indices: np.ndarray) -> np.ndarray:
+        """Which examples need only the tail. A few of them go through the whole model, to check."""
+        none = np.zeros(len(indices), dtype=bool)
+        if (cache := self._cache) is None:
+            return none
+        cached = cache.holds(indices)
+        some = indices[cached][:: max(1, math.ceil(cached.sum() / _CHECKED))]
+        for rows, values in self._batches(some, None, None, None):
+            if not all(map(agree, self._run_tail(cache.tail, cache[some[rows]]), values)):
+                cache.distrust()
+                cached = none
+                break
+        if not cache.is_on or (self._dropout and not self._dropout.tail):
+            self._cache, cached = None, none
+        return cached
+
+    def _tail_batches(
+        self, indices: np.ndarray, seed: int | None
+    ) -> Iterator[tuple[np.ndarray, Values]]:
+        if (cache := self._cache) is None or len(indices) == 0:
+            return
+        step = max(1, _TAIL_BATCH // cache[indices[:1]].numel())
+        for start in range(0, len(indices), step):
+            some = indices[start : start + step]
+            values = self._sampled(partial(self._run_cached, cache, some), some, seed)
+            yield np.arange(start, start + len(some)), values
+
+    def _run_cached(self, cache: BackboneCache, indices: np.ndarray) -> Pair:
+        return self._run_tail(cache.tail, cache[indices])
+
+    def _run_tail(self, tail: Tail, x: Tensor) -> Pair:
+        with self._trainer.precision_plugin.forward_context():
+            return tail(x.to(self._trainer.strategy.root_device))
+
+    # One batch
+
+    @contextmanager
+    def _in_step(self) -> Iterator[None]:
+        """The ranks of a sharded model run it together, so one that is done runs spare batches."""
+        if not self._is_sharded:
+            yield
+            return
+        any_rank = partial(self._trainer.strategy.reduce_boolean_decision, all=False)
+        embed, (spare, _) = self._embed, self._loaders.first_batch()
+
+        def announced(batch: Any) -> Any:
+            any_rank(True)
+            return embed(batch)
+
+        def finish(failure: type[BaseException] | None, *_: Any) -> None:
+            self._embed = embed
+            while (failure is None or issubclass(failure, Exception)) and any_rank(False):
+                self._embed_copy(spare)
+
+        with ExitStack() as stack:
+            stack.push(finish)
+            self._embed = announced
+            yield
+
+    def _embed_copy(self, part: Part) -> tuple[Tensor, Tensor | None]:
+        """For a batch that is run again, since a model may change it."""
+        return self._embed_part(part._replace(batch=copy.deepcopy(part.batch)))
 
     def _embed_part(self, part: Part) -> tuple[Tensor, Tensor | None]:
         features, outputs, where = self._run(part)
@@ -211,6 +338,7 @@ def evaluating(trainer: Trainer) -> Iterator[None]:
         for name in ("log", "log_dict"):  # a step that we run must log nothing
             stack.enter_context(overridden(module, name, lambda *args, **kwargs: None))
         stack.enter_context(torch.no_grad())
+        stack.enter_context(sharding.interruptible(module))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
 
@@ -228,15 +356,13 @@ def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
         own.update(before)
 
 
-def _empty(
-    indices: np.ndarray, features: Tensor, outputs: Tensor | None, device: torch.device
-) -> Embedding:
+def _empty(indices: np.ndarray, values: Values, device: torch.device) -> Embedding:
     """With room for ``indices``, in rows like the given ones."""
 
-    def empty(like: Tensor) -> Tensor:
-        return like.new_empty((len(indices), like.shape[1]), device=device)
+    def empty(like: Any) -> Any:
+        return None if like is None else like.new_empty(len(indices), like.shape[1], device=device)
 
-    return Embedding(indices, empty(features), None if outputs is None else empty(outputs))
+    return Embedding(indices, *map(empty, values))
 
 
 def joined(parts: list[Embedding], device: torch.device) -> Embedding | None:
@@ -244,16 +370,21 @@ def joined(parts: list[Embedding], device: torch.device) -> Embedding | None:
     if not parts:
         return None
     indices = np.sort(np.concatenate([part.indices for part in parts]))
-    whole = _empty(indices, parts[0].features, parts[0].outputs, device)
+    whole = _empty(indices, parts[0][1:], device)
     for part in parts:
-        _fill(whole, whole.rows_of(part.indices), part.features, part.outputs)
+        _fill(whole, whole.rows_of(part.indices), part[1:])
     return whole
 
 
-def _fill(whole: Embedding, rows: Any, features: Tensor, outputs: Tensor | None) -> None:
-    for target, values in ((whole.features, features), (whole.outputs, outputs)):
-        if target is not None and values is not None:
-            target[rows] = values.to(target)
+def _fill(whole: Embedding, rows: np.ndarray, values: Values) -> None:
+    places = torch.from_numpy(rows).to(whole.features.device)
+    for target, part in zip(whole[1:], values, strict=False):
+        if isinstance(target, Tensor) and part is not None:
+            target.index_copy_(0, places, part.to(target))
+
+
+def _rows(values: Values, rows: Any) -> Values:
+    return tuple(None if part is None else part[rows] for part in values)
 
 
 def _differ(first: Any, second: Any) -> bool:

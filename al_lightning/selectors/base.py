@@ -21,7 +21,8 @@ class Selector(Protocol):
     Three more methods are optional. ``select_with_scores`` takes the same arguments and returns
     ``Picks``, so that each question is stored with its score. ``check_task(task)`` and
     ``check_limits(*, labels, query_size, pool_size)`` are called before any label is bought, and
-    may raise a ``ValueError``.
+    may raise a ``ValueError``. With an attribute ``dropout_passes``, it gets a pool that has its
+    ``disagreement``.
     """
 
     def select(self, pool: Pool, count: int, *, generator: torch.Generator | None = None) -> Tensor:

@@ -39,6 +39,7 @@ class Pool:
         pending: Rows that have been asked about and not yet answered. They are never picked, and
             selectors that spread their picks keep away from them as from earlier picks. Repeats,
             and rows that also have a label, are dropped.
+        disagreement: ``[N]``, for ``Bald``: how much the logits differ between masks of dropout.
 
     Attributes:
         task: The run's task. Any but ``"classification"`` has no ``labels`` and no ``logits``.
@@ -49,6 +50,7 @@ class Pool:
     task = "classification"
     uncertainty: Uncertainty | None = None
     keeps_lengths = False
+    disagreement: Tensor | None = None
 
     def __init__(
         self,
@@ -59,6 +61,7 @@ class Pool:
         num_classes: int,
         logits: Tensor | None = None,
         pending: Tensor | Sequence[int] = (),
+        disagreement: Tensor | None = None,
     ) -> None:
         self.num_classes = check_count("num_classes", num_classes, minimum=2)
         self.features = finite_matrix("features", features)
@@ -68,6 +71,13 @@ class Pool:
         asked = _numbers_below("pending", pending, size).cpu().unique()
         self.pending = asked[~torch.isin(asked, self.labeled.cpu())].to(device)
         self.logits = None if logits is None else finite_matrix("logits", logits).to(device)
+        if disagreement is not None:
+            if disagreement.shape != (size,):
+                raise ValueError(
+                    f"`disagreement` has shape {list(disagreement.shape)}, but the pool needs one "
+                    f"number for each of its {size} examples. Use `Bald.disagreement`."
+                )
+            self.disagreement = finite_matrix("logits", disagreement[:, None])[:, 0].to(device)
         if len(self.labels) != len(self.labeled):
             raise ValueError(
                 f"Got {len(self.labels)} labels for {len(self.labeled)} labelled rows. "

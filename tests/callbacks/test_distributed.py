@@ -2,22 +2,28 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import torch
 
+from tests.callbacks import two_node_job
 from tests.kit import blobs, module
 
 ROOT = Path(__file__).parents[2]
 
 
+def environment():
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+
+
 def launch(*arguments):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     command = [sys.executable, str(ROOT / "tests/callbacks/distributed_job.py"), *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+    return subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=400)
 
 
 def report(name):
@@ -64,3 +70,33 @@ def test_ranks_agree_and_an_oracle_s_error_ends_them_all(strategy, accelerator):
         assert len(set(seen)) >= len(seen) - 1  # the ranks share one draw, and one may be padded
         assert sum(label == index % 3 for index, label in seen) > 0.8 * len(seen)
     assert len(module(blobs(91), store="failing.db").labels) == 7
+
+
+def test_two_nodes_pick_as_one_process_does_and_a_sharded_model_as_a_whole_one(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    with ExitStack() as stack:
+        agents = []
+        for node in "01":
+            Path(node).mkdir()
+            command = [*torchrun, f"--node-rank={node}", two_node_job.__file__, tmp_path / "saved"]
+            log = stack.enter_context(Path(f"{node}.log").open("w"))
+            options = {"env": environment() | loopback, "stdout": log, "stderr": log}
+            agents.append(stack.enter_context(subprocess.Popen(command, cwd=node, **options)))
+            stack.callback(agents[-1].terminate)
+        alone = {name: two_node_job.picks(name) for name in two_node_job.JOBS}
+        for node, agent in enumerate(agents):
+            assert agent.wait(400) == 0, Path(f"{node}.log").read_text()[-5000:]
+
+    first, second = report("0/found"), report("1/found")
+    assert first == second
+    assert {name: first[name] for name in alone} == alone
+    assert [path.name for path in Path("1").iterdir()] == ["found.json"]  # no store but rank 0's
+    # Three queries, and the sample that judges the labels, read less than one pass has embedded.
+    assert 0 < first["fetched"] < two_node_job.LARGE * 0.6
+    for name in ("sharded", "resumed") if two_node_job.CAN_SHARD else ():
+        assert first[name][0] == first["replicated"][0]
+        assert first[name][1] == pytest.approx(first["replicated"][1], rel=1e-4)

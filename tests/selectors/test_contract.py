@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from al_lightning import ActiveLearning, selectors
 from al_lightning.selectors import Pool, Selector
-from tests.kit import Run
+from al_lightning.selectors.remote_rows import RemoteRows
+from tests.kit import Net, Run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(ReLUMaxiMin|RobustActive)")
 NAMES = sorted(set(selectors.__all__) - {"Picks", "Pool", "Selector"})
@@ -31,6 +33,7 @@ def pool_of(labeled=range(6), *, classes=3, size=40, features=None, device="cpu"
         num_classes=classes,
         logits=points[:, :classes].clone(),
         pending=pending,
+        disagreement=points[:, -1].abs(),
     )
 
 
@@ -88,13 +91,36 @@ def test_raw_features_whose_distances_overflow_are_refused(short_fits, kind):
         kind(normalize=False).select(with_outlier(-1e20), 3)
 
 
+@pytest.mark.parametrize("labeled", [[], range(6)])
+def test_features_on_other_ranks_give_the_same_picks(selector, labeled):
+    pool = pool_of(labeled)
+    expected, features = picks(selector, pool), pool.features
+    extremes = torch.stack(features.aminmax())
+    pool.features = RemoteRows(np.arange(len(pool)), features.__getitem__, features[:1], extremes)
+    assert picks(selector, pool) == expected
+
+
+@pytest.mark.parametrize("kind", [selectors.Badge, selectors.CoreSet])
+def test_no_pick_waits_for_the_device(kind):
+    def waits(count):
+        with torch.profiler.profile() as profile:
+            kind().select(pool, count)
+        names = ("aten::_local_scalar_dense", "aten::nonzero")
+        return sum(event.name in names for event in profile.events())
+
+    pool = pool_of(pending=[30])
+    waits(1)  # finds the unlabelled rows
+    assert waits(2) == waits(12)
+
+
 def test_a_count_below_one_is_refused(selector):
     with pytest.raises(ValueError, match="at least 1"):
         selector.select(pool_of(), 0)
 
 
 def test_a_whole_run_through_the_callback(selector):
-    run = Run(selection=ActiveLearning(selector, budget=12, query_size=6, seed=0)).fit()
+    selection = ActiveLearning(selector, budget=12, query_size=6, seed=0)
+    run = Run(model=Net(middle=torch.nn.Dropout(0.1)), selection=selection).fit()
     assert run.counts == [6, 12]
     assert run.model.epoch_sizes() == [6, 6, 12, 12]
 
