@@ -30,6 +30,7 @@ COMPONENTS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "margin": ("selectors.Margin", {}),
         "entropy": ("selectors.Entropy", {}),
         "badge": ("selectors.Badge", {}),
+        "bald": ("selectors.Bald", {"dropout_passes": 20}),
         "coreset": ("selectors.CoreSet", {}),
         "typiclust": ("selectors.TypiClust", {"neighbors": 20}),
         "uherding": ("selectors.UHerding", {"reference_size": 4096}),

@@ -92,7 +92,7 @@ class JobLink:
                     "store": self._store and str(self._store),
                     "size": job.ids.size,
                     "settings": job.task.settings,
-                    "pool": None if isinstance(job.pool, range) else job.pool,
+                    "pool": None if isinstance(job.pool, range) else list(job.pool),
                 }
             )
 

@@ -195,7 +195,7 @@ class ActiveDataModule(LightningDataModule):
         defaults = default_options(self.al_link.examples) if self.al_link.is_bound else {}
         return defaults | self._loader_options
 
-    def _bind(self, train: Any, pool: list[int] | None = None) -> None:
+    def _bind(self, train: Any, pool: Sequence[int] | None = None) -> None:
         """Take ``train`` as the data set, of which ``pool``, or else all, may be labelled."""
         self.al_link.bind(Examples(train, pool, **self._example_options))
 
@@ -251,7 +251,7 @@ class WrappedDataModule(ActiveDataModule):
             self._adopt(self._wrapped.train_dataloader())
 
     @override
-    def _bind(self, train: Any, pool: list[int] | None = None) -> None:
+    def _bind(self, train: Any, pool: Sequence[int] | None = None) -> None:
         if train is not None:
             super()._bind(train, pool)
 

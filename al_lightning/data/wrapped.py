@@ -1,6 +1,8 @@
 """What `ActiveDataModule.wrap` takes over from a data module that the user already has."""
 
 import warnings
+from array import array
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -46,7 +48,7 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module("al_lightning.data.module"), name)
 
 
-def data_set_of(loader: Any) -> tuple[Any, list[int]]:
+def data_set_of(loader: Any) -> tuple[Any, Sequence[int]]:
     """The training loader's data set, and the indices that it is limited to, if it is."""
     if not isinstance(loader, data.DataLoader):
         raise TypeError(
@@ -56,7 +58,7 @@ def data_set_of(loader: Any) -> tuple[Any, list[int]]:
     # A sampler over some indices is a split: the rest may be the validation set.
     sampler = _sampler(loader)
     split = sampler.indices if isinstance(sampler, data.SubsetRandomSampler) else ()
-    return loader.dataset, sorted({int(index) for index in split})
+    return loader.dataset, array("q", sorted({int(index) for index in split}))
 
 
 def batch_size_of(loader: data.DataLoader) -> int:

@@ -189,7 +189,8 @@ class Embedder:
             for part in parts:
                 rows = start + np.array(part.rows or range(part.size))
                 run = partial(self._embed_copy if self._dropout else self._embed_part, part)
-                with inputs_of(cache.tail.entry) if cache else nullcontext([]) as entered:
+                noting: Any = inputs_of(cache.tail.entry) if cache else nullcontext([])
+                with noting as entered:
                     values = self._sampled(run, indices[rows.clip(min=start)], seed)
                 if part.rows is not None:
                     positions, first = np.unique(part.rows, return_index=True)

@@ -26,8 +26,9 @@ class BackboneCache:
     def __init__(self, backbone: list[nn.Module], tail: Tail) -> None:
         self.tail, self._backbone = tail, backbone
         self._checksums: list[int] | None = None
-        self._changes = 0
-        self._clear()
+        self._changes = self._count = 0
+        self._values: Tensor | None = None
+        self._slots = np.empty(0, dtype=np.int32)  # each example's row of `_values`, or −1
 
     @property
     def is_on(self) -> bool:
@@ -44,7 +45,8 @@ class BackboneCache:
 
     def distrust(self) -> None:
         self._changes += 1
-        self._clear(len(self._slots))
+        self._values, self._count = None, 0
+        self._slots.fill(-1)
 
     def add(self, indices: np.ndarray, values: Tensor) -> None:
         """Keep as many as there is room for. ``holds`` must have been asked about them."""
@@ -62,10 +64,6 @@ class BackboneCache:
     def __getitem__(self, indices: np.ndarray) -> Tensor:
         assert self._values is not None
         return self._values[torch.from_numpy(self._slots[indices]).long()]
-
-    def _clear(self, size: int = 0) -> None:
-        self._values: Tensor | None = None
-        self._slots, self._count = np.full(size, -1, dtype=np.int32), 0
 
     def _backbone_checksums(self) -> list[int]:
         return [

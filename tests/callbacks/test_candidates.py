@@ -1,15 +1,25 @@
 """`candidates=`: a round embeds only some of the unlabelled examples."""
 
 import csv
+import gc
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import LightningDataModule
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, SubsetRandomSampler
 
-from al_lightning import ActiveLearning, AwaitingLabels, FileOracle, MaxiMinSelection
+from al_lightning import (
+    ActiveDataModule,
+    ActiveLearning,
+    AwaitingLabels,
+    FileOracle,
+    MaxiMinSelection,
+)
 from al_lightning.callbacks import rounds
 from al_lightning.selectors import KernelMaxiMin, Pool
 from al_lightning.selectors.candidates import Candidates, Shortlist
@@ -135,6 +145,33 @@ def test_skips_use_up_the_candidates_but_not_the_pool():
     assert len(set(oracle.asked)) == len(oracle.asked) > 12
     small = Run(data={"train": blobs(20)}, selection={"budget": 20, "candidates": 7}).fit()
     assert small.counts == [6, 12, 18, 20]
+
+
+def test_a_wrapped_split_is_the_only_source_of_candidates():
+    class Split(LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(blobs(SIZE), 4, sampler=SubsetRandomSampler(range(1, SIZE, 2)))
+
+    selection = {"candidates": CANDIDATES}
+    found = Run(model=Counting(), data=ActiveDataModule.wrap(Split()), selection=selection).fit()
+    assert found.counts == [6, 12, 18]
+    assert {index % 2 for embedded in found.model.embedded for index in embedded} == {1}
+
+
+@pytest.mark.parametrize("options", [{}, {"candidates": 50, "audit": 4, "pseudo_labels": True}])
+def test_no_python_object_is_kept_for_each_example(options):
+    def blocks(size):
+        class Measured(Net):
+            def on_round_start(self):
+                gc.collect()
+                self.blocks = sys.getallocatedblocks()
+
+        data = {"train": blobs(size), "query_batch_size": 4096, "oracle": Oracle()}
+        found = Run(model=Measured(), data=data, selection={"budget": 12} | options, max_epochs=1)
+        return found.fit().model.blocks
+
+    small = blocks(200)
+    assert blocks(20_000) - small < 5_000
 
 
 def test_as_many_candidates_as_examples_change_nothing():

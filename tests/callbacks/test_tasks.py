@@ -157,8 +157,30 @@ def test_a_checkpoint_and_a_store_resume_without_asking_again(job, tmp_path):
 
 
 @every_job
-def test_the_audit_measures_the_task_s_own_metric(job):
-    found = run(job, selection={"budget": 22, "audit": 10}).fit()
+def test_picks_come_from_the_candidates_and_resume_alike(job, tmp_path, monkeypatch):
+    def fit(budget, *callbacks, folder=tmp_path, **options):
+        selection = {"budget": budget, "candidates": 10}
+        return run(job, folder, *callbacks, selection=selection).fit(**options)
+
+    offered, pick = [], selectors.KernelMaxiMin._pick
+
+    def noting(selector, pool, *others):
+        offered.append(len(pool.unlabeled))
+        return pick(selector, pool, *others)
+
+    monkeypatch.setattr(selectors.KernelMaxiMin, "_pick", noting)
+    whole = fit(18, folder=None)
+    assert offered == [10, 10, 10]
+    first = fit(12, ModelCheckpoint(tmp_path, save_last=True))
+    second = fit(18, ckpt_path=tmp_path / "last.ckpt")
+    assert first.oracle.asked + second.oracle.asked == whole.data.labeled_indices
+    assert_trained_on_the_answers(second)
+
+
+@pytest.mark.parametrize("candidates", [None, 8])
+@every_job
+def test_the_audit_measures_the_task_s_own_metric(job, candidates):
+    found = run(job, selection={"budget": 22, "audit": 10, "candidates": candidates}).fit()
     trained = [index for record in found.selection.history for index in record.queried]
     audit = [index for index in found.data.labels if index not in trained]
     out, y = found.model(found.x[audit]).detach(), found.y[audit]

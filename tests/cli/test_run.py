@@ -65,7 +65,11 @@ def test_each_selector_chooses_the_labels(name, monkeypatch):
         return found
 
     monkeypatch.setattr(kind, "select_with_scores", spy)
-    call(f"run selector={name} {SHORT} query_size=15 trainer.max_steps=30")
+    data = ""
+    if name == "bald":  # of the command's networks for classes, only the CNN has dropout
+        stand_ins.write_mnist("data")
+        data = "data=mnist"
+    call(f"run selector={name} {data} {SHORT} query_size=15 trainer.max_steps=30")
     assert labeled() == [15, 30]
     assert picks("out") == list(map(str, chosen))
     assert float(read("out/rounds.csv")[-1]["test_acc"]) > 0.5
