@@ -108,20 +108,18 @@ def _texts() -> tuple[str, list[str], np.ndarray, list[str]]:
 
 
 class Command:
-    def __init__(self, job: str, output: Path, budget: int) -> None:
-        self._folder, self._output, self._budget = prepared(job), output, budget
-        self.truth = json.loads((self._folder / "truth.json").read_text(encoding="utf-8"))
+    """``al-lightning label`` with ``overrides``, and with ``output`` as its folder."""
+
+    def __init__(self, overrides: list[str], output: Path) -> None:
+        self._overrides, self._output = [*overrides, f"output_dir={output}"], output
         self.store = output / "labels" / "labels.db"
 
     def start(self) -> None:
-        files = {"path": "features.npy", "table": "table.csv", "classes": "classes.txt"}
-        overrides = [f"data.{key}={self._folder / name}" for key, name in files.items()]
-        overrides += [f"output_dir={self._output}", f"budget={self._budget}"]
-        command = [sys.executable, "-u", "-m", "al_lightning", "label", "data=embeddings"]
+        command = [sys.executable, "-u", "-m", "al_lightning", "label", *self._overrides]
         log = self._output / "log.txt"
         with log.open("w") as file:
             self.process = subprocess.Popen(
-                [*command, *overrides, "page.open_browser=false"], stdout=file, stderr=file
+                [*command, "page.open_browser=false"], stdout=file, stderr=file
             )
         while not (link := re.search(r"http://\S+/\s", log.read_text())):
             if self.process.poll() is not None:
@@ -141,10 +139,18 @@ class Command:
         return bool(children)
 
 
+def overrides_and_truth(job: str, budget: int) -> tuple[list[str], list[str]]:
+    folder = prepared(job)
+    files = {"path": "features.npy", "table": "table.csv", "classes": "classes.txt"}
+    overrides = [f"data.{key}={folder / name}" for key, name in files.items()]
+    truth = json.loads((folder / "truth.json").read_text(encoding="utf-8"))
+    return ["data=embeddings", *overrides, f"budget={budget}"], truth
+
+
 @contextmanager
-def running(job: str, budget: int) -> Iterator[tuple[Command, Browser]]:
+def running(overrides: list[str]) -> Iterator[tuple[Command, Browser]]:
     with ExitStack() as stack:
-        command = Command(job, Path(stack.enter_context(tempfile.TemporaryDirectory())), budget)
+        command = Command(overrides, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         driver = stack.enter_context(sync_playwright())
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
         command.start()
@@ -177,20 +183,23 @@ def answer(page: Page, truth: list[str]) -> bool:
 
 
 def waiting(job: str, answers: int) -> harness.Figures:
-    with running(job, answers) as (command, browser):
+    overrides, truth = overrides_and_truth(job, answers)
+    with running(overrides) as (command, browser):
         started = time.monotonic()
         page = sign_in(browser, command.url, "one")
         page.wait_for_selector(".stage .id")
         first = due = time.monotonic()
-        loads = []
+        devtools, loads = page.context.new_cdp_session(page), []
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         for _ in range(answers):
             time.sleep(max((due := due + 1) - time.monotonic(), 0))
-            while not answer(page, command.truth):
+            while not answer(page, truth):
                 page.wait_for_selector(".stage .id")
                 due = time.monotonic()
             loads.append(os.getloadavg()[0])
         _until_saved(page)
         seen = page.evaluate("seen")
+        spent = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
         with LabelingJob.of_store(command.store, "read") as stored:
             assert stored.store is not None
             timings = stored.store.facts()["timings"]
@@ -203,6 +212,7 @@ def waiting(job: str, answers: int) -> harness.Figures:
         "training_ms": _percentiles(training),
         "presses_in_training": len(training),
         "empty_ms": seen["emptyMs"],
+        "page_cpu_ms": 1000 * spent["TaskDuration"] / answers,
         "load": statistics.fmean(loads),
     } | {f"{step}_s": max(seconds) for step, seconds in timings.items()}
 
@@ -210,7 +220,8 @@ def waiting(job: str, answers: int) -> harness.Figures:
 def killing(people: int, kills: int, of_command: int) -> harness.Figures:
     """Everyone answers each second, and the server is killed two to four seconds after its last."""
     chance = random.Random(0)
-    with running("images", 5000) as (command, browser):
+    overrides, truth = overrides_and_truth("images", 5000)
+    with running(overrides) as (command, browser):
         pages = [sign_in(browser, command.url, f"person {n}") for n in range(people)]
         pages[0].wait_for_selector(".stage .id")
         wholly = set(chance.sample(range(kills), of_command))
@@ -219,7 +230,7 @@ def killing(people: int, kills: int, of_command: int) -> harness.Figures:
             while left > 0:
                 due = time.monotonic() + 1 / people
                 pages.append(pages.pop(0))
-                left -= answer(pages[0], command.truth)
+                left -= answer(pages[0], truth)
                 time.sleep(max(due - time.monotonic(), 0) * (left > 0))
             while kill < kills and not command.kill(whole=kill in wholly):
                 time.sleep(0.05)
