@@ -14,7 +14,7 @@ from al_lightning.callbacks.checkpoint import derive_seed, seed_all
 from al_lightning.callbacks.distributed import SharedJob
 from al_lightning.callbacks.pool_view import PoolView
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import AUDIT, RELABEL, QuestionRecord
+from al_lightning.labels.records import AUDIT, RELABEL, TRAIN, QuestionRecord
 from al_lightning.oracles.base import Backlog, Oracle, ask, questions_of
 from al_lightning.selectors import Pool, Selector
 from al_lightning.selectors.base import scored_picks
@@ -89,6 +89,7 @@ class Queries:
         """
         self.ending, self.waiting = None, False
         fruitless: list[int] = []
+        has_guessed = False
         while not self._is_terminated():
             labeled = len(self._job.labels()) if fruitless else 0
             self._shared.update(self._ask)
@@ -108,6 +109,9 @@ class Queries:
                 if self.waiting:
                     self.ending = distributed.on_rank_zero(self._trainer, self._instructions)
                 return min(arrivals, default=None)
+            if not has_guessed:
+                self._update_guesses(trained)
+                has_guessed = True
         return None
 
     def begin(self, number: int) -> bool:
@@ -233,6 +237,29 @@ class Queries:
         if not posed and not pending:
             self.ending = "The pool is empty, so the run ends here."
         return posed
+
+    def _update_guesses(self, trained: int) -> None:
+        """Let round ``trained``'s model guess again at the open questions that earlier ones chose.
+
+        The questions keep their first guess, and the store's ``guesses`` has the latest.
+        """
+        job, view = self._job, self._view
+        older = [q for q in job.pending() if q.purpose == TRAIN and q.round <= trained]
+        if not distributed.on_rank_zero(self._trainer, lambda: bool(older and job.store)):
+            return
+        embedding, can_guess = view.for_selection()
+
+        def note(job: LabelingJob) -> None:
+            if not (can_guess and embedding and embedding.outputs is not None and job.store):
+                return
+            indices = np.array([job.ids.index(question.id) for question in older])
+            if len(held := indices[embedding.holds(indices)]):
+                rows = embedding.rows_of(held).tolist()
+                guesses = view.task.guesses(view.predictions(embedding, rows))
+                ids = map(job.ids.__getitem__, held.tolist())
+                job.store.note(guesses=dict(zip(ids, guesses, strict=True)))
+
+        self._shared.update(note, serve=view.shares.serve)
 
     def _second_opinions(self, pool: Pool, rows: dict[str, int], count: int) -> list[str]:
         """The labelled ids that are worth asking someone else about, in place of new examples."""

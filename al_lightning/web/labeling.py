@@ -51,6 +51,7 @@ class Labeling:
             pending = pending[: max(len(pending) - status.get("over_budget", 0), 0)]
             pending = in_order(job, pending, self._facts.get("settings", {}).get("budget", 0))
             offered = [] if status.get("ending") else list(self._presentable(pending))
+            offered = list(map(self._with_latest_guess, offered))
             kept, new = self._leases.renew(visit, job, offered)
             self._on_need(self._leases.needed())
             self.last_visit = time.monotonic()
@@ -121,6 +122,13 @@ class Labeling:
             mark = Submission(question.id, question.query, SOURCE)
             if mark in self._job.records.submissions or any(self._store.shown(question.id)):
                 yield question
+
+    def _with_latest_guess(self, question: QuestionRecord) -> QuestionRecord:
+        """A question may wait in the queue while better models are trained."""
+        if (latest := self._facts.get("guesses", {}).get(question.id)) is None:
+            return question
+        guess, confidence, ranking = latest
+        return question._replace(guess=guess, confidence=confidence, ranking=ranking)
 
     def _store_replies(self, replies: Sequence[Reply]) -> list[str]:
         """Returns why any were refused. They don't hold up the others."""

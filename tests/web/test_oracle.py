@@ -12,6 +12,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from al_lightning import BrowserOracle
+from al_lightning.labels.store import LabelStore
 from al_lightning.web import oracle as oracle_module
 from tests.callbacks import test_tasks as tasks
 from tests.kit import CLASSES, Net, Run, blobs
@@ -56,6 +57,31 @@ def test_people_answer_while_the_model_trains(tmp_path, capsys):
     assert stored(tmp_path / "job" / "labels.db").values() == {
         q["id"]: truth(q["id"]) for q in seen
     }
+
+
+def test_questions_that_were_chosen_before_a_round_get_its_guesses(tmp_path):
+    def label(url):
+        person = Person(poster(url))
+        early = person.label(truth, count=12)
+        person.sync(view="none", holding=[])
+        until(has_guesses)
+        return early, person.label(truth)
+
+    def has_guesses():
+        with LabelStore(oracle.store, "read") as store:
+            return "guesses" in store.facts()
+
+    class AllAtOnce(BrowserOracle):
+        def demand(self, backlog):
+            return 20
+
+    texts, selection = [f"Text {n}" for n in range(60)], {"budget": 20, "query_size": 12}
+    with AllAtOnce(tmp_path, texts=texts, open_browser=False) as oracle, Beside() as threads:
+        seen = threads.submit(label, oracle.page.url)
+        Run(data={"train": blobs(60), "oracle": oracle}, selection=selection).fit()
+    early, late = seen.result()
+    assert [len(q["likeliest"]) for q in early + late] == [0] * 12 + [CLASSES] * 8
+    assert {question.guess for question in stored(oracle.store).records.questions} == {None}
 
 
 def test_the_script_in_the_docs(monkeypatch):
