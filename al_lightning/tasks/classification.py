@@ -215,6 +215,7 @@ class Classification(Task):
         return {
             self.classes.identity(number): rows[values > -math.inf].tolist()
             for number, (values, rows) in enumerate(zip(top.values.T, top.indices.T, strict=True))
+            if number in targets  # the model knows nothing of a class without labels
         }
 
     @cached_property

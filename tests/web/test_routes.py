@@ -5,6 +5,7 @@ import random
 from contextlib import ExitStack
 
 import pytest
+import torch
 from PIL import Image
 
 from al_lightning.labels.job import LabelingJob
@@ -17,11 +18,12 @@ from al_lightning.labels.records import (
     Suspect,
 )
 from al_lightning.labels.store import LabelStore
+from al_lightning.tasks import Classification
 from al_lightning.web import leases
 from al_lightning.web.app import MAX_REQUEST_BYTES, create_app
 from al_lightning.web.labeling import Labeling
 from al_lightning.web.page_file import PageFile
-from tests.web.kit import TAGS, Person, make_store, reply, stored
+from tests.web.kit import PETS, TAGS, Person, make_store, reply, stored
 
 LONG_AGO = "2020-01-01 00:00:00"
 
@@ -210,6 +212,11 @@ def test_people_are_listed_and_a_correction_settles_their_dispute(serve):
     ]
     assert first.sync(reply("e1", 2, "correction"))["lists"]["disputes"] == 0
     assert [each["agreement"] for each in server.get("progress").json["annotators"]] == [0.5, 1]
+
+
+def test_lookalikes_are_found_only_for_classes_that_have_labels():
+    logits = torch.tensor([[3.0, 0, 0], [3, 2, 0], [0, 3, 0]])
+    assert Classification.of(PETS).lookalikes(logits, [0, 0, 1]) == {0: [2], 1: [1, 0]}
 
 
 def test_a_new_class_brings_back_skips_and_lookalikes(serve):
