@@ -153,6 +153,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
     with job_messages():
         inputs = prepare(settings, data, progress)
         people.texts, people.files = inputs.texts, inputs.files
+        job.ids = Ids(len(inputs.pool), inputs.ids)
         page.tell(levels=inputs.levels, activity="Choosing the first questions", share=None)
         if len(data.classes) < data.task.fewest_classes:
             _ask_until_there_are_classes(settings, inputs, job, page)
@@ -171,9 +172,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
             job.refresh()
             if oracle is people and job.task.classes.identities != classes.identities:
                 continue
-            ending = "The model is trained and saved."
-            if len(job.labels()) >= settings["budget"]:
-                ending += " For more questions, run again with a larger budget."
+            ending = f"The model is trained and saved. {_why_no_more(settings, job)}"
             page.tell(ending=ending, activity=None, share=None)
             if oracle is people:
                 oracle, seen = _Nobody(people), _trained_on(job)
@@ -184,13 +183,21 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
             settings = settings | {"budget": max(settings["budget"], len(job.labels()))}
 
 
+def _why_no_more(settings: Settings, job: LabelingJob) -> str:
+    if not len(job.unlabeled()):
+        return "No example is left."
+    votes = sum(map(len, job.tally().votes.values())) if settings["relabel"] else 0
+    if max(len(job.labels()), votes) >= settings["budget"]:
+        return "For more questions, run again with a larger budget."
+    return "The run has met its rule for stopping. For more questions, run again without it."
+
+
 def _ask_until_there_are_classes(
     settings: Settings, inputs: Inputs, job: LabelingJob, page: PageServer
 ) -> None:
     """People need to see examples to name the classes, and no fit can start without them."""
     assert job.store is not None
-    assert inputs.ids is not None
-    job.ids = ids = Ids(len(inputs.ids), inputs.ids)
+    ids = job.ids
     job.open()
     while True:
         job.refresh()

@@ -58,7 +58,9 @@ def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
     def work(person):
         until(lambda: person.sync()["questions"])  # before there is any class
         person.post("classes", {"action": "add", "names": ["a", "b"]})
-        person.label(lambda id_: truth(id_) if truth(id_) < 2 else None, count=20)
+        seen = []  # how many of them are the audit's depends on the timing
+        while sum(q["purpose"] == "train" and truth(q["id"]) < 2 for q in seen) < 10:
+            seen += person.label(lambda id_: truth(id_) if truth(id_) < 2 else None, count=1)
         until(lambda: stored(STORE).records.rounds)
         person.post("classes", {"action": "add", "names": ["c"]})
         person.label(truth)
@@ -89,10 +91,11 @@ def test_the_first_command_in_the_docs(run_beside):
     Path("photos").mkdir()
     for n in range(12):
         Image.new("RGB", (32, 32), (200 * (n % 2), 0, n)).save(f"photos/{n}.png")
-    seen = run_beside(
+    seen, last = run_beside(
         f"{command} data.backbone=encoder budget=8 trainer.max_steps=5",
-        lambda person: person.label(lambda id_: int(Path(id_).stem) % 2),
+        lambda person: (person.label(lambda id_: int(Path(id_).stem) % 2), person.sync()),
     )
+    assert "with a larger budget" in last["status"]["ending"]
     assert sorted(question["purpose"] for question in seen) == ["audit"] * 2 + ["train"] * 6
     assert SavedModel("outputs/photos/model.pt").classes == ["cat", "dog"]
 
@@ -122,6 +125,7 @@ def test_the_other_tasks_start_without_classes(run_beside, task, classes, value,
     last = run_beside(f"label task={task} {data} output_dir=out trainer.max_steps=5", work)
     assert (last["labeled"], last["metric"]) == (12, {"source": "estimated", "name": metric})
     assert last["latest"]["labeled"] == 9
+    assert "No example is left" in last["status"]["ending"]
 
 
 @pytest.mark.parametrize(
