@@ -83,10 +83,11 @@ function balance(classes) {
 
 function people(annotators) {
   const cells = (tag, values) => h("tr", null, values.map((value) => h(tag, { dir: "auto" }, value)));
-  return h("table", null,
+  const table = h("table", null,
     h("thead", null, cells("th", ["Name", "Answers", "Agreement", "Seconds each"])),
     h("tbody", null, annotators.map(({ name, answers, agreement, seconds }) =>
       cells("td", [name ?? "Unnamed", number(answers), agreement === null ? "–" : percent(agreement), seconds?.toFixed(1) ?? "–"]))));
+  return [table, h("p.note", null, "Agreement counts only the examples that someone else answered too, or that were reviewed.")];
 }
 
 function ticks(low, high, count, finest) {

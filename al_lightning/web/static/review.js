@@ -30,7 +30,7 @@ export class ReviewView {
     };
     this.tabs = Object.keys(LISTS).map((list) => h("button", { "data-list": list, onclick: () => this.#open(list) }));
     this.search = h("input", {
-      type: "search", placeholder: "Search text, id, class or person", "aria-label": "Search", oninput: searchSoon,
+      type: "search", placeholder: "Search", title: "By text, id, class or person", "aria-label": "Search", oninput: searchSoon,
     });
     this.filter = h("select", { "aria-label": "Only this class", onchange: () => this.#load() });
     this.about = h("p.note");

@@ -52,7 +52,8 @@ export class Spans {
   show({ example, likeliest, earlier, guess }) {
     const names = JSON.stringify(this.#connection.job.classes.map(({ name }) => name));
     if (example !== this.#example) {
-      [this.#example, this.#spans, this.#anchor, this.#cursor] = [example, earlier ?? guess ?? [], null, -1];
+      const spans = (earlier ?? guess ?? []).filter(([, end]) => end <= example.words.length); // a model may count more
+      [this.#example, this.#spans, this.#anchor, this.#cursor] = [example, spans, null, -1];
       this.#drawn = null;
       this.stage.scrollTop = 0;
     }
