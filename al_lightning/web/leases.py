@@ -84,7 +84,8 @@ def in_order(job: LabelingJob, pending: list[QuestionRecord], budget: int) -> li
         return pending
     gap = min(_AUDIT_GAP, max(budget - audit, 0) / 2 / audit)
     places: dict[tuple[str, int], float] = {}
-    others, last_audit = 0, None
+    last_audit: float | None = None
+    others = 0
     for question in questions:
         if question.purpose == AUDIT:
             last_audit = others + _AUDIT_DELAY if last_audit is None else last_audit + gap

@@ -124,11 +124,14 @@ def _listed(job: LabelingJob, name: str, facts: Json, values: Json) -> dict[str,
     if name == "revisit":
         return _for_new_classes(job, facts, values)
     suspects = records.rounds[max(records.rounds)].suspects if records.rounds else []
+    labeled = (value for value in values.values() if value is not None)
+    counts = Counter(map(job.task.target, labeled if suspects else ()))
     return {
         id_: guess
         for id_, chance, guess in suspects
         if chance >= _LEAST_SUSPICION
         and values.get(id_) is not None
+        and counts[job.task.target(values[id_])] > 1  # nothing can vouch for a class's only label
         and job.task.target(guess) != job.task.target(values[id_])
         and all(row.kind != CORRECTION for row in records.standing[id_])
     }
