@@ -1,6 +1,7 @@
 """``data.classes`` and ``data.descriptions``, set against the classes that the store has."""
 
 import itertools
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from al_lightning.tasks import Task
 from al_lightning.tasks.classes import Classes, class_names
 
 _MAX_BYTES = 10_000_000
+_HEADERS = "class", "classes", "name", "label", "labels", "category"
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NO_NAME = re.compile(r"^(# |```|[-*] )|^\".*\"$|[,;\t]($|[^\s\d])")  # a comment, a bullet or cells
 
 
 def current_task(kind: type[Task], given: Any, store: Path) -> Task:
@@ -82,8 +86,31 @@ def _names(given: Any, fewest: int) -> list[str]:
             raise ValueError(f"`data.classes` was read as {given}. Put quotes around each name.")
         return class_names(given, fewest)
     path = _file(given, "classes", "'data.classes=[cat,dog]'")
-    lines = read_text(path, limit=_MAX_BYTES).splitlines()
-    return class_names([line.strip() for line in lines if line.strip()], fewest)
+    text = read_text(path, limit=_MAX_BYTES)
+    lines = [line.strip() for line in text.splitlines()]
+    if path.suffix.lower() in (".csv", ".tsv"):
+        lines = _cells(path, text, lines)
+    names = [line for line in lines if line]
+    titles = names[:1] * (len(names) > 2 and "" in lines[1:2])
+    if odd := [*titles, *filter(_NO_NAME.search, names)]:
+        warnings.warn(
+            f"{path}: the line {odd[0]!r:.80} is read as the name of one class. The file should "
+            "hold a name on each line, and nothing else.",
+            stacklevel=2,
+        )
+    return class_names(names, fewest)
+
+
+def _cells(path: Path, text: str, lines: list[str]) -> list[str]:
+    """The names as a spreadsheet saves them: alone, or in a column with a header."""
+    first = [cell.strip('" ') for cell in re.split("[,;\t]", lines[0].casefold())]
+    if (header := next((name for name in _HEADERS if name in first), None)) is None:
+        bare = (line.rstrip(",;\t") for line in lines if not line.startswith("sep="))
+        return [q[1].replace('""', '"') if (q := _QUOTED.fullmatch(c)) else c for c in bare]
+    table = parse_table(path, text, keys=[header], used=[])
+    if table.faults:
+        raise FileFaults(table.faults)
+    return [row[header].strip() for row in table.rows.values()]
 
 
 def _file(given: Any, key: str, example: str) -> Path:

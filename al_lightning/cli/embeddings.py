@@ -34,14 +34,14 @@ def row_names(path: Path, rows: range) -> Sequence[str]:
 
 
 def shown(cells: Cells, options: dict[str, Any]) -> tuple[Sequence[str], bool]:
-    """What people see of each example, and whether those are the paths of images."""
+    """What people see of each example, if anything, and whether those are the paths of images."""
     for role in ("file", "text"):
         if given := options[f"{role}_column"]:
             check_columns(cells, f"data.{role}_column", column_name(given))
     given = options["file_column"] or options["text_column"]
     name = column_name(given or ("file" if "file" in cells.columns else "text"))
     if name not in cells.columns:
-        return row_texts(cells), False
+        return row_texts(cells) if cells.columns else [], False
     values = Mapped(lambda cell: cell.replace("\r\n", "\n").strip(), cells.columns[name])
     if not options["file_column"] and (given or name == "text"):
         return values, False

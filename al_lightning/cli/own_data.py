@@ -17,12 +17,14 @@ from al_lightning.cli.listing import Listing
 from al_lightning.cli.text_table import list_texts
 from al_lightning.features.stored import StoredRows, stacked
 from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.tables import FileFaults
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import Shown
-from al_lightning.labels.store import STORE_NAME
+from al_lightning.labels.store import STORE_NAME, LabelStore
 from al_lightning.models.hub import check_exists
-from al_lightning.models.table_encoding import Cells, encode
+from al_lightning.models.table_encoding import Cells, encode, warn_of_strange_columns
+from al_lightning.oracles.files import read_folder
 from al_lightning.tasks import TASKS, Classification, Task
 from al_lightning.tasks.base import Example, Value
 from al_lightning.tasks.classes import Classes
@@ -82,6 +84,23 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
     return data
 
 
+def check_answers(data: OwnData) -> None:
+    """Find a typo in the answers folder now, since the run reads it only after loading a model."""
+    store = data.folder / STORE_NAME
+    # Other tasks store the good answers before they report the bad ones, which takes the run.
+    if not (data.task.has_one_class and store.exists()):
+        return
+    with LabelStore(store, "read") as opened:
+        if "task" not in opened.facts():
+            return
+    with LabelingJob.of_store(store, "read") as job, warnings.catch_warnings(action="ignore"):
+        # New classes or starting labels may give a meaning to what is unknown so far.
+        is_same = job.task.classes.names == data.classes.names
+        is_same &= {data.pool.ids[at] for at in data.pool.labels} <= {*job.records.known_ids()}
+        if is_same and (faults := read_folder(data.folder, job)[0].faults):
+            raise FileFaults(faults)
+
+
 def _folder(options: dict[str, Any], task: Task) -> OwnData:
     test = options["test"]
     ours = [options["output_dir"], options["answers"], *([test] if test else [])]
@@ -133,6 +152,8 @@ def _table(options: dict[str, Any], task: Task) -> OwnData:
         test = _test_rows(tables[1], options, task)
     near = options["output_dir"] / "features"
     features = [stacked((encode(encoding, p) for p in each.parts()), near) for each in tables]
+    for each in tables[1:]:
+        warn_of_strange_columns(encoding, next(each.parts()))
     return OwnData(
         Listing(ids or table.content_ids(cells), table.row_texts(cells), labels),
         test,

@@ -25,7 +25,7 @@ from al_lightning.labels.files.tables import table_bytes
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.networks import outputs_of
 from al_lightning.models.saved_model import SavedModel, decided, read_model
-from al_lightning.models.table_encoding import Cells, encode
+from al_lightning.models.table_encoding import Cells, encode, warn_of_strange_columns
 from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.classes import Classes
 
@@ -137,8 +137,10 @@ def _texts(
 def _table(path: Path, saved: dict[str, Any], options: argparse.Namespace) -> Iterator[Piece]:
     keys = [_id_column(saved, options), *saved["label_columns"]]
     names = [entry["name"] for entry in saved["encoding"]]
-    for every in rows.pieces(path, needed=names, used=keys):
+    for count, every in enumerate(rows.pieces(path, needed=names, used=keys)):
         cells, inputs = table.without(every, keys), encode(saved["encoding"], every)
+        if count == 0:
+            warn_of_strange_columns(saved["encoding"], every)
         ids = _ids(every, saved, options) or table.content_ids(cells)
         yield Piece(ids, table.row_texts(cells), torch.from_numpy(inputs))
 

@@ -40,16 +40,19 @@ def pieces(
     if is_parquet or path.suffix.lower() == ".parquet":
         yield from _parquet_pieces(path, most_cells=limit * _MOST_CELLS / MAX_BYTES)
         return
-    reader, decimal = open_rows(path, needed=needed, used=used, limit=limit), None
+    reader = open_rows(path, needed=needed, used=used, limit=limit)
+    decimal = "." if "text" in needed else None
     for numbers, rows in _batches(reader):
         pairs = zip(reader.columns, zip(*rows, strict=True), strict=True)
         columns = {name: cells for name, cells in pairs if name}
-        decimal = decimal or ("." if "text" in needed else decimal_mark(columns, str(path)))
+        decimal = decimal or decimal_mark(columns, str(path), reader.separator)
         yield Cells(columns, str(path), numbers, decimal)
 
 
 class _ConllRows:
     """A CoNLL file as a table of texts, with their tags as labels."""
+
+    separator = "\t"
 
     def __init__(self, parts: Iterator[str]) -> None:
         self._rest = conll.sentences(parts)

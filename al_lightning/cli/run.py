@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from al_lightning.cli import schema
 from al_lightning.cli.components import check_components
 from al_lightning.cli.messages import plain_messages
-from al_lightning.cli.own_data import read_own_data
+from al_lightning.cli.own_data import check_answers, read_own_data
 from al_lightning.cli.settings import check_keys, check_values
 
 Settings = dict[str, Any]
@@ -98,6 +98,8 @@ def _resolved(config: DictConfig) -> Settings:
 def _run_job(settings: Settings, started: float) -> None:
     """The checks come in the order of their cost: files, then torch, then Lightning."""
     data = read_own_data(settings, needs_classes=True) if "path" in settings["data"] else None
+    if data is not None:
+        check_answers(data)
     check_components(settings, data)
     from al_lightning.cli.job import run_job
 

@@ -14,6 +14,7 @@ import numpy as np
 
 MOST_CATEGORIES = 100  # of a column; rarer ones share the code of all zeros
 _FEW_VALUES = 20
+_FAR = 10  # times the spread of a column
 _PART_ROWS, _MOST_FITTED = 10_000, 200_000
 _GAPS = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
 _DECORATION = re.compile(r"[\s$€£¥'’]")  # spaces and apostrophes group digits in some countries
@@ -29,6 +30,7 @@ _DATE_FORMS: tuple[str, ...] = (
 )
 _DATE_FORMS += "%b %d, %Y", "%B %d, %Y"
 _UNCLEAR_DATE = re.compile(r"\d\d?([-/])\d\d?\1\d\d(\d\d)?\b")
+_GROUPED = re.compile(r"^\W*\d{1,3}\.\d{3}\W*$")
 _NUMBERS = {
     decimal: re.compile(
         rf"[+-]?(\d+|[1-9]\d{{0,2}}(\{group}\d{{3}})+|(?=\{decimal}\d))(\{decimal}\d*)?(e[+-]?\d+)?"
@@ -96,7 +98,7 @@ def _moment(text: str) -> datetime | None:
     return None
 
 
-def decimal_mark(columns: Mapping[str, Sequence[str]], source: str) -> str:
+def decimal_mark(columns: Mapping[str, Sequence[str]], source: str, separator: str = ",") -> str:
     """The mark by which more of the first rows' cells are numbers."""
     marked = [c for cells in columns.values() for c in cells[:1000] if "," in c or "." in c]
     points, commas = ([number(cell, mark) is not None for cell in marked] for mark in ".,")
@@ -105,6 +107,12 @@ def decimal_mark(columns: Mapping[str, Sequence[str]], source: str) -> str:
         warnings.warn(
             f"{source}: the comma in {unclear[0]!r} is read as grouping thousands. If it is a "
             "decimal comma, save the numbers with a decimal point.",
+            stacklevel=2,
+        )
+    elif separator == ";" and points == commas and (both := [*filter(_GROUPED.search, marked)]):
+        warnings.warn(
+            f"{source}: the point in {both[0]!r:.60} is read as a decimal point. If it groups "
+            "thousands, save the numbers without it.",
             stacklevel=2,
         )
     return "," if sum(commas) > sum(points) else "."
@@ -195,6 +203,25 @@ def encode(encoding: Encoding, cells: Cells) -> np.ndarray:
     return features
 
 
+def warn_of_strange_columns(encoding: Encoding, cells: Cells) -> None:
+    """Name the columns of new rows that look nothing like those that were learned from."""
+    for entry in encoding:
+        name, column = entry["name"], cells.columns.get(entry["name"], ())
+        if "categories" in entry:
+            known = {*entry["categories"]} & {*categories(column, cells.decimal)}
+            is_strange = not known and len(entry["categories"]) < MOST_CATEGORIES
+        else:
+            distances = np.abs(_numbers(cells, name) - entry["centre"]) / entry["scale"]
+            is_gap = np.isnan(distances)
+            is_strange = not (distances < _FAR).any() and not (entry["gaps"] and is_gap.any())
+        if is_strange:
+            warnings.warn(
+                f"{cells.source}: the column {name!r} holds values such as {column[0]!r:.60}, and "
+                "none like those that the model learned from. Check its units and its format.",
+                stacklevel=2,
+            )
+
+
 def _is_numeric(cells: Cells, name: str) -> bool:
     """Whether numbers are the rule. Among a few values, such as 1, 2 and "3+", they are names."""
     column = cells.columns[name]
@@ -218,6 +245,11 @@ def _numbers(cells: Cells, name: str) -> np.ndarray:
     if (values := _plain_numbers(column, cells.decimal)) is None:
         parsed = {cell: number(cell, cells.decimal) for cell in set(column)}
         for row, cell in zip(cells.rows, column, strict=True):
+            if parsed[cell] is None and _UNCLEAR_DATE.match(cell):
+                raise ValueError(
+                    f"{cells.source}, row {row}: in the date {cell!r:.60}, the day or the month "
+                    f"may come first. Write those in the column {name!r} as 2024-12-31."
+                )
             if parsed[cell] is None:
                 raise ValueError(
                     f"{cells.source}, row {row}: {cell!r:.60} is no number, and the column "

@@ -70,29 +70,7 @@ class FileOracle(Oracle):
     def open(self, job: LabelingJob) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
         self._job = job
-        ours = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
-        masks = self._masks() if job.task.item == "pixel" else []
-        names = MaskNames(job) if masks else None
-
-        def is_shown(path: Path) -> bool:
-            if names is None:
-                return True
-            is_ours = path.name in map(names.name, names.find(path.stem))
-            return is_ours and query_of(path.parent.name) is not None
-
-        ours |= {path.name for path in masks}
-        paths, remarks = survey(self.folder, ours=ours, is_shown=is_shown)
-        numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
-        job.first_free_query = max(numbers, default=-1) + 1
-        asked = asked_in(job.records)
-        reader = AnswerReader(
-            job,
-            job.records.known_ids(),
-            unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
-            "use `al-lightning labels import`",
-        )
-        for path in (*paths, *filter(Path.exists, masks)):
-            reader.read(path, expected=asked(path), may_stray=True)
+        reader, remarks = read_folder(self.folder, job)
         reader.store()
         remarks += update_config(self.folder, job.task)
         if reader.flat_export and job.pending():
@@ -133,11 +111,6 @@ class FileOracle(Oracle):
         elif (words := files[0].with_suffix(".conll")).exists():
             how += f". Or add the tags to {words}"
         return f"Waiting for {len(questions)} labels. {how}. Then run this again."
-
-    def _masks(self) -> list[Path]:
-        """The folder of masks, which need not exist, and any that lie beside it."""
-        loose = (path for path in self.folder.glob("[!.]*") if path.suffix.lower() == ".png")
-        return [self.folder / MASKS, *sorted(loose)]
 
     def _by_file(self, questions: Sequence[Question]) -> dict[Path, list[Question]]:
         queries = defaultdict(list)
@@ -209,6 +182,40 @@ class FileOracle(Oracle):
         path.parent.mkdir(parents=True, exist_ok=True)
         picture.save(path)
         return Shown(file=str(path))
+
+
+def read_folder(folder: Path, job: LabelingJob) -> tuple[AnswerReader, list[str]]:
+    """The answers in ``folder``, not yet stored, and a remark on each file that is not read."""
+    ours = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
+    masks = _masks(folder) if job.task.item == "pixel" else []
+    names = MaskNames(job) if masks else None
+
+    def is_shown(path: Path) -> bool:
+        if names is None:
+            return True
+        is_ours = path.name in map(names.name, names.find(path.stem))
+        return is_ours and query_of(path.parent.name) is not None
+
+    ours |= {path.name for path in masks}
+    paths, remarks = survey(folder, ours=ours, is_shown=is_shown)
+    numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
+    job.first_free_query = max(numbers, default=-1) + 1
+    asked = asked_in(job.records)
+    reader = AnswerReader(
+        job,
+        job.records.known_ids(),
+        unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
+        "use `al-lightning labels import`",
+    )
+    for path in (*paths, *filter(Path.exists, masks)):
+        reader.read(path, expected=asked(path), may_stray=True)
+    return reader, remarks
+
+
+def _masks(folder: Path) -> list[Path]:
+    """The folder of masks, which need not exist, and any that lie beside it."""
+    loose = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".png")
+    return [folder / MASKS, *sorted(loose)]
 
 
 def _hint(task: Task) -> str:

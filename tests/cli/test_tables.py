@@ -274,6 +274,25 @@ def test_embeddings_with_a_table_of_ids_texts_and_labels(started):
     assert rest == [(row["id"], row["label"], row["town"]) for row in people(20, 20)]
 
 
+def test_a_table_of_nothing_but_ids_shows_them():
+    np.save("x.npy", np.eye(14))
+    write("t.csv", [{"id": f"p{n}"} for n in range(14)])
+    call(f"{EMBEDDINGS} data.path=x.npy data.table=t.csv budget=12")
+    query = read("out/labels/round-000.csv")
+    assert len(query) == 12
+    assert [row["text"] for row in query] == [row["id"] for row in query]
+
+
+def test_a_typo_among_the_answers_is_found_before_any_model_loads(monkeypatch):
+    write("t.csv", people(20), without=["label"])
+    call(f"{TABLE} budget=12")
+    first = read("out/labels/round-000.csv")[0]["id"]
+    write("out/labels/round-000.csv", [{"id": first, "label": "hihg"}])
+    monkeypatch.delattr("al_lightning.cli.run.check_components")
+    with pytest.raises(SystemExit, match="row 2: unknown class 'hihg'"):
+        call(f"{TABLE} budget=12")
+
+
 def test_a_tuned_head_withstands_wrong_labels():
     noise, truth = np.random.default_rng(0).normal(size=(400, 64)), np.arange(400) % 2
     np.save("x.npy", noise + 5 * np.eye(64)[truth])

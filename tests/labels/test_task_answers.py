@@ -74,6 +74,25 @@ def test_another_project_s_annotations_are_not_empty_sets():
     assert folder.labels() == {}
 
 
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_annotations_under_a_tag_s_earlier_name_are_named_and_are_no_empty_sets(task):
+    folder = Folder(task)
+    results = {"a": [result("kind", choices=["dog"])], "b": [result(choices=["cat"])]}
+    folder.write(*export("json", results))
+    assert "ids ['a'] are not read, since they are under the tag 'kind'" in folder.run()[0]
+    assert folder.labels() == {"b": "cat"}
+
+
+def test_among_semicolons_a_point_before_three_digits_needs_another_to_vouch_for_it():
+    folder = Folder("regression", ["price"])
+    folder.write("round-000.csv", "id;label;text\na;12.000;x\nb;25;x\n")
+    with pytest.raises(FileFaults, match=r"row 2: .* Write 12000 or 12\.0000"):
+        folder.run()
+    folder.write("round-000.csv", "id;label;text\na;12.000;x\nb;25;x\nc;0.5;x\n")
+    assert folder.run() == []
+    assert folder.labels() == {"a": "12.0", "b": "25.0", "c": "0.5"}
+
+
 def test_decimal_commas():
     folder = Folder("regression", ["price"])
     folder.write("round-000.csv", "id;label;text\na;-1,5;x\nb;1,250;x\nc;1 200,25;x\n")

@@ -3,7 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from al_lightning.models.table_encoding import Cells, decimal_mark, encode, fit_encoding, number
+from al_lightning.models.table_encoding import (
+    Cells,
+    decimal_mark,
+    encode,
+    fit_encoding,
+    number,
+    warn_of_strange_columns,
+)
 
 
 def cells(**columns):
@@ -46,6 +53,22 @@ def test_every_spelling_of_a_number_gives_the_same_features(spelt):
 def test_a_comma_that_could_be_either_is_named():
     with pytest.warns(UserWarning, match="the comma in '1,234' is read as grouping"):
         assert cells(x=["1,234", "7"]).decimal == "."
+
+
+def test_so_is_a_point_among_semicolons():
+    with pytest.warns(UserWarning, match="the point in '1.234' is read as a decimal point"):
+        assert decimal_mark({"x": ["1.234", "7"]}, "t.csv", ";") == "."
+
+
+def test_new_rows_in_other_units_are_named(recwarn):
+    days = ["2021-03-14", "2022-11-02", "2020-01-25"]
+    encoding = fit_encoding(cells(day=days, town=["Ely", "Rye", "Ely"]))
+    warn_of_strange_columns(encoding, cells(day=["2025-01-01", ""], town=["Oslo", "ely"]))
+    assert not recwarn
+    warn_of_strange_columns(encoding, cells(day=["44269", "44867"], town=["1", "2"]))
+    assert [str(each.message).split("'")[1] for each in recwarn] == ["day", "town"]
+    with pytest.raises(ValueError, match="row 2: in the date '14/03/2021'"):
+        encode(encoding, cells(day=["14/03/2021"], town=["Ely"]))
 
 
 def test_dates_are_numbers():

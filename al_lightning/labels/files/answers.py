@@ -187,7 +187,7 @@ class AnswerReader:
     def _cell_reader(self, path: Path, table: Table) -> Callable[[dict[str, str], str], str]:
         """Gives a row's answer about an id, where that depends on the rest of its file."""
         cells = (row["label"] for row in table.rows.values())
-        as_meant = str if self._task.has_classes else decimal_reader(cells)
+        as_meant = str if self._task.has_classes else decimal_reader(cells, table.separator)
         after = [*table.columns, None][table.columns.index("label") + 1]
         task = self._task
         may_spill = after in ("text", "file") and not (task.has_one_class or task.is_dense)
@@ -207,10 +207,12 @@ class AnswerReader:
 
     def _add_export(self, source: Source, export: Export, find: Callable[[str], list[str]]) -> None:
         path, annotations, control = source.path, export.annotations, control_of(self._task)
-        tags = label_studio.answer_tags(annotations, control.kind, control.fits(self._is_label))
+        fits = control.fits(self._is_label)
+        tags, rivals = label_studio.answer_tags(annotations, control.kind, fits)
         others = sorted({tag for annotation in annotations for tag in annotation.given})
         is_foreign, count = bool(others) and not tags, 0
         self._drafts[path] = list(export.drafts)
+        unread: dict[str, list[str]] = {}
 
         def read(given: Given, _: str) -> Typed:
             return control.answer(given)
@@ -218,11 +220,18 @@ class AnswerReader:
         for annotation in annotations:
             self.flat_export = path if annotation.flat else None
             given = {tag: annotation.given[tag] for tag in tags if tag in annotation.given}
-            if annotation.is_cancelled or given or (control.may_be_empty and not is_foreign):
+            if not annotation.is_cancelled and (rival := rivals & annotation.given.keys()):
+                unread.setdefault(min(rival), []).append(annotation.id)
+            elif annotation.is_cancelled or given or (control.may_be_empty and not is_foreign):
                 count, skip = count + 1, self._task.spell(None)
                 place, name = annotation.place, annotation.annotator
                 entry = Entry(annotation.id, skip, source, place, name, annotation)
                 self._add(entry, find, None if annotation.is_cancelled else partial(read, given))
+        self.remarks += [
+            f"{path}: the annotations of the ids {ids!s:.200} are not read, since they are under "
+            f"the tag {tag!r} and the others under {tags[0]!r}. Annotate those tasks again."
+            for tag, ids in unread.items()
+        ]
         if is_foreign:
             what = "a class" if self._task.has_classes else "a number"
             self.remarks.append(

@@ -122,8 +122,11 @@ def read_table(table: Table) -> Export:
 
 def answer_tags(
     annotations: list[Annotation], kind: type, fits: Callable[[Any], bool]
-) -> list[str]:
-    """The tags that could hold the answer. A user's own project names them freely."""
+) -> tuple[list[str], set[str]]:
+    """The tags that could hold the answer. A user's own project names them freely.
+
+    Second come those that are used only in place of these, as after a tag was renamed.
+    """
     verdicts: dict[str, list[bool]] = defaultdict(list)
     for annotation in annotations:
         for tag, results in annotation.given.items():
@@ -131,8 +134,9 @@ def answer_tags(
                 verdicts[tag] += map(fits, results)
     fitting = [tag for tag, own in verdicts.items() if 2 * sum(own) >= len(own)]
     if CONTROL in verdicts and (any(verdicts[CONTROL]) or not fitting):
-        return [CONTROL]
-    return fitting
+        beside = {tag for each in annotations if CONTROL in each.given for tag in each.given}
+        return [CONTROL], set(fitting) - beside
+    return fitting, set()
 
 
 def seconds(time: Any) -> float:

@@ -20,7 +20,7 @@ def answered_beside(path: Path, text: str, is_label: Callable[[str], bool]) -> T
     if (header := _HEADER.match(text)) is None:
         return None
     columns = header[1].split(",")
-    table = Table(columns, {}, [])
+    table = Table(columns, {}, [], header[2])
     try:
         rows = [cells for cells, _ in Splitter(text, header[2], 2).rows(header.end())]
     except BrokenQuote:

@@ -49,6 +49,7 @@ class Table(NamedTuple):
     columns: list[str]
     rows: dict[int, dict[str, str]]
     faults: list[str]
+    separator: str = ","
 
 
 def table_bytes(
@@ -124,7 +125,7 @@ def parse_table(path: Path, text: str, *, keys: Collection[str], used: Collectio
     """All rows of a ``TableReader`` at once."""
     reader = TableReader(path, [text], keys=keys, used=used)
     rows = {number: dict(zip(reader.columns, cells, strict=True)) for number, cells in reader}
-    return Table(reader.columns, rows, reader.faults)
+    return Table(reader.columns, rows, reader.faults, reader.separator)
 
 
 class TableReader:
@@ -143,7 +144,7 @@ class TableReader:
         self._path, self._parts = path, iter(parts)
         self._text = next(self._parts)
         lines = [line[0] for line in islice(LINE.finditer(self._text), _HEADER_WITHIN)]
-        start, self._separator, self.columns = _find_header(path, lines, keys, used)
+        start, self.separator, self.columns = _find_header(path, lines, keys, used)
         if repeated := [name for name in (*keys, *used) if self.columns.count(name) > 1]:
             problem = f"two columns are named {repeated[0]!r}. Rename one"
             raise FileFaults([f"{path}, row {start + 1}: {problem}."])
@@ -156,7 +157,7 @@ class TableReader:
             if len(cells) > width and any(map(str.strip, cells[width:])):
                 self._fault(
                     f"more cells than the header's {width}. Put quotes around text that holds "
-                    f"{self._separator!r}"
+                    f"{self.separator!r}"
                 )
             elif not any(map(str.strip, cells)) or _is_no_row(cells, columns):
                 pass
@@ -173,7 +174,7 @@ class TableReader:
         text, start, doubts = self._text, self._start, defaultdict[str, list[int]](list)
         is_tsv = self._path.suffix.lower() == ".tsv"
         for following in chain(self._parts, [""]):
-            splitter = Splitter(text, self._separator, len(self.columns), is_tsv=is_tsv)
+            splitter = Splitter(text, self.separator, len(self.columns), is_tsv=is_tsv)
             # What a quote means depends on the lines after it, so the last rows wait for those.
             sure, before = len(text) - _LOOK_AHEAD * bool(following), self._number
             try:

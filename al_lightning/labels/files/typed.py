@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.spelling import SKIP_WORDS, Names
 
-_DECIMAL_COMMA = re.compile(r"\d,(\d\d?|\d{4,})(?![\d,.])|(?<![\d.,])0,\d")
+# Marks that can't group thousands.
+_DECIMAL_COMMA, _DECIMAL_POINT = (
+    re.compile(rf"\d{mark}(\d\d?|\d{{4,}})(?![\d,.])|(?<![\d.,])0{mark}\d") for mark in (",", r"\.")
+)
 _THREE_DIGITS = re.compile(r"(?<![\d.,])([1-9]\d{0,2})([.,])(\d{3})(?![\d.,])")
 
 
@@ -35,15 +39,23 @@ def label_test(task: Task) -> Callable[[str], bool]:
     return is_label
 
 
-def decimal_reader(cells: Iterable[str]) -> Callable[[str], str]:
+def decimal_reader(cells: Iterable[str], separator: str = ",") -> Callable[[str], str]:
     """Where some ``cells`` have decimal commas, 1,250 has one too, and 1.250 is in doubt.
 
-    >>> decimal_reader(["3,5"])("1,250"), decimal_reader(["3.5"])("1.250")
+    Spreadsheets separate with semicolons where the decimal mark is a comma. So in such a file,
+    1.250 is in doubt too, unless another cell has a decimal point for sure.
+
+    >>> decimal_reader(["3,5"])("1,250"), decimal_reader(["3.5"], ";")("1.250")
     ('1.250', '1.250')
     """
 
     def settled(number: re.Match[str]) -> str:
         whole, mark, rest = number.groups()
+        if not has_commas:
+            raise ValueError(
+                f"the mark in {number[0]!r} could group thousands or be a decimal one. Write "
+                f"{whole}{rest} or {whole}{mark}{rest}0"
+            )
         if mark == ".":
             raise ValueError(
                 f"{number[0]!r} could mean {whole}{rest} or {whole},{rest}, since this file has "
@@ -51,5 +63,8 @@ def decimal_reader(cells: Iterable[str]) -> Callable[[str], str]:
             )
         return f"{whole}.{rest}"
 
+    cells = list(cells)
     has_commas = any(map(_DECIMAL_COMMA.search, cells))
-    return lambda cell: _THREE_DIGITS.sub(settled, cell) if has_commas else cell
+    if has_commas or (separator == ";" and not any(map(_DECIMAL_POINT.search, cells))):
+        return partial(_THREE_DIGITS.sub, settled)
+    return str
