@@ -1,4 +1,4 @@
-"""The command on large synthetic files: a round on embeddings, and reading tables.
+"""The command on large synthetic files: a round on embeddings, reading tables, and mistakes.
 
 Each step runs in a process of its own. The files are written to ``--folder`` and deleted again.
 """
@@ -109,8 +109,26 @@ def table(megabytes: int) -> Figures:
     return {"reading": measured("-c", READ, "data=table", "data.path=t.csv", NAMES)}
 
 
+def mistakes(rows: int) -> Figures:
+    """Until the command refuses a setting, with ``rows`` texts of which one has a label."""
+    lines = "".join(f"k{at},text number {at},\n" for at in range(1, rows))
+    Path("t.csv").write_text(f"id,text,label\nk0,a text,c1\n{lines}")
+    Path("net").mkdir()
+    Path("net/config.json").write_text("{}")
+    line = f"-m al_lightning run data=csv data.path=t.csv data.backbone=net {NAMES}".split()
+    faults = {
+        "a class typo": "data.classes=[c0,cl]",
+        "an unknown key": "bugdet=100",
+        "`stop.patience` without a test set": "stop.patience=2",
+        "a backbone that isn't there": "data.backbone=./nte",
+        "a budget over the selector's limit": "selector.score=norm budget=11000",
+    }
+    figures = {f"refusing {k}": measured(*line, *fault.split()) for k, fault in faults.items()}
+    return figures | {"`import torch` alone": measured("-c", "import torch")}
+
+
 def main() -> None:
-    steps = {"embeddings": embeddings, "texts": texts, "table": table}
+    steps = {"embeddings": embeddings, "texts": texts, "table": table, "mistakes": mistakes}
     parser = arguments(__doc__, results="command_scale", steps=steps)
     parser.add_argument("--rows", nargs="+", type=int, default=[10_000_000])
     parser.add_argument("--megabytes", nargs="+", type=int, default=[490])
@@ -123,7 +141,8 @@ def main() -> None:
             return steps[step](size)
 
     for step in options.steps:
-        for size in options.rows if step == "embeddings" else options.megabytes:
+        sizes = {"embeddings": options.rows, "mistakes": [20_000]}
+        for size in sizes.get(step, options.megabytes):
             for part, found in results.run(measure, step=step, size=size).items():
                 assert found["status"] == ("refusing" in part), (step, part)
                 keys = "seconds", "cpu_seconds", "private_gb", "resident_gb"

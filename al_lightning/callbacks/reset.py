@@ -74,6 +74,11 @@ class RoundReset:
         for finder in self._all((callbacks.LearningRateFinder, callbacks.BatchSizeFinder)):
             _warn(f"{type(finder).__name__} searches once, and every round uses what it found.")
         for hook, own in _ROUND_HOOKS.items():
+            if any(hook in vars(each) for each in self._all(callbacks.LambdaCallback)):
+                _warn(
+                    f"LambdaCallback's `{hook}` runs once for the whole fit. For each round, write "
+                    f"a Callback with `{own}`."
+                )
             if is_overridden(hook, module) and not hasattr(module, own):
                 _warn(
                     f"{type(module).__name__}.{hook} runs once for the whole fit. Whatever should "

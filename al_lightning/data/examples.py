@@ -4,6 +4,7 @@ import hashlib
 import io
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +49,8 @@ class Examples:
         task: The user's, and after ``fit_to`` the model's.
     """
 
+    _rivals: Sequence[TargetKey] = ()
+
     def __init__(
         self,
         train: Any,
@@ -82,6 +85,7 @@ class Examples:
             self.key = find_target_key(first, target_key, task)
             self.are_graphs = any(map(is_graph, [first, *inputs(first, self.key)]))
             self.own_targets = self._own_targets(first, simulated=oracle is None)
+            self._rivals = self._label_like(first) if target_key is None else []
             self._keep_type = task.keeps_type(self.own_targets, None)
             self._encoded: dict[Target, Any] = {}
             self._masks_move = task.item == "pixel" and moves_pixels(self._image, size, oracle)
@@ -94,6 +98,12 @@ class Examples:
 
     def fit_to(self, task: Task, model: ModelFacts) -> Task:
         """Check the model against ``task``, and encode targets as that model takes them."""
+        if self._rivals and model.loss().ignores_labels:
+            raise ValueError(
+                f"The examples have no field {self.key!r}, so each label is added as one, but "
+                "`training_step` never reads it. Name the field that it trains on, as in "
+                f"`target_key={self._rivals[-1]!r}`."
+            )
         self._keep_type = task.keeps_type(self.own_targets, model.width)
         self.task = task.for_model(model)
         self._encoded = {}
@@ -218,6 +228,15 @@ class Examples:
                 for _ in range(2)
             )
         return first if first == second and any(first.values()) else {}
+
+    def _label_like(self, example: Any) -> list[TargetKey]:
+        """Where the example lacks the usual fields, those that may hold a placeholder instead."""
+        parts, found = fields(example) or {}, []
+        for key, part in parts.items() if self.key not in parts and len(parts) > 1 else ():
+            with suppress(ValueError):
+                self.task.check_field(part)
+                found += [key] * (not isinstance(part, str))
+        return found
 
     def _own_targets(self, first: Any, *, simulated: bool) -> list[Any]:
         if self.key not in (fields(first) or ()):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -25,7 +26,7 @@ from al_lightning.features.collation import InOrder, Part, tracking
 from al_lightning.propagation.pseudo_labels import PseudoLabels, draw, epoch_size
 from al_lightning.tasks.base import Target
 
-_FIRST_BATCH = 3
+_FIRST_BATCH, _ORDERED_BATCH = 3, 6
 
 
 class Targets(NamedTuple):
@@ -87,6 +88,22 @@ class Loaders:
             if parts := collate(view.__getitems__(list(range(len(view))))):
                 return parts[0], collate.label_path
         raise ValueError("The `collate_fn` drops every example that it is given. Check its filter.")
+
+    def both_ways(self) -> list[Part]:
+        """Examples from all over the pool as a batch, and as one in reverse, if they make one."""
+        pool = self._examples.pool
+        size = min(_ORDERED_BATCH, self._pool_batch_size, len(pool))
+        spread = [pool[at * len(pool) // size] for at in range(size)]
+        (view, collate), found = self._pool_view(np.array(spread)), []
+        for order in ([*range(size)], [*range(size)][::-1]):
+            with suppress(Exception):  # left with no example, many collate functions fail
+                part = collate(view.__getitems__(order))[0]
+                rows = [-1 if row < 0 else order[row] for row in part.rows or range(part.size)]
+                found.append(part._replace(rows=rows))
+        return found if len(found) == 2 and min(part.size for part in found) > 1 else []
+
+    def go_one_by_one(self) -> None:
+        self._pool_batch_size = 1
 
     def _pool_view(self, indices: np.ndarray) -> tuple["Relabeled", InOrder]:
         examples = self._examples

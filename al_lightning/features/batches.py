@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from al_lightning.tasks import Task
-from al_lightning.tasks.arrays import holds_many, plain, shape_of
+from al_lightning.tasks.arrays import holds_many, is_whole, plain, scalar, shape_of
 
 TargetKey = int | str
 FieldPath = tuple[TargetKey, ...]
@@ -69,7 +69,7 @@ def find_target_key(example: Any, given: TargetKey | None, task: Task) -> Target
         default = "y" if is_graph(example) else default if isinstance(example, Mapping) else 1
     elif not (found := [names.index(key) for key in known]):
         if len(example) == 2:
-            return 1
+            return _label_of_pair(example, task)
         others = range(1, len(example))
         found = [at for at in others if _is_scalar(example[at])]
         if not task.has_one_class and (task.has_classes or not found):
@@ -133,6 +133,19 @@ def replace_at(value: Any, path: FieldPath, new: Any) -> Any:
     changed = copy.copy(value)
     object.__setattr__(changed, key, new)  # a data class may be frozen
     return changed
+
+
+def _label_of_pair(pair: Any, task: Task) -> int:
+    """The second, unless only the first can be a class, as in torchtext's ``(label, text)``."""
+    is_class = _is_scalar(pair[0]) and is_whole(scalar(pair[0]))
+    if not (task.has_one_class and is_class) or _is_scalar(pair[1]):
+        return 1
+    warnings.warn(
+        "The label is taken to be the first of an example's two fields, since the second is no "
+        "number. Pass `target_key` to choose.",
+        stacklevel=3,
+    )
+    return 0
 
 
 def _is_scalar(value: Any) -> bool:

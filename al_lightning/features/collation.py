@@ -97,6 +97,19 @@ def tracking(collate: Callable[[Any], Any], key: TargetKey, examples: list[Any])
     return Checked(collate, None)
 
 
+def is_reordered(parts: list[Part], features: list[Tensor]) -> bool:
+    """Whether two batches of the same examples gave the same ``features``, but for other rows."""
+    places = [{row: at for at, row in enumerate(part.rows or ()) if row >= 0} for part in parts]
+    if len(shared := sorted(places[0].keys() & places[1].keys())) < 2:
+        return False
+    first, second = (
+        each[[place[row] for row in shared]].cpu().double()
+        for place, each in zip(places, features, strict=True)
+    )
+    gaps = torch.cdist(first, second)
+    return bool(100 * gaps.amin(dim=1).max() < gaps.max() < 10 * gaps.diagonal().max())
+
+
 def _tagged(example: Any, key: TargetKey, position: int) -> Any:
     if example is None:  # a data set's way to have an example dropped
         return None

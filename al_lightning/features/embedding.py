@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 
 from al_lightning.features import sharding
 from al_lightning.features.batches import FieldPath, attention_mask, field_at, leaves
-from al_lightning.features.collation import Part
+from al_lightning.features.collation import Part, is_reordered
 from al_lightning.features.dropout import Dropout
 from al_lightning.features.frozen import BackboneCache, find_backbone, with_gradients
 from al_lightning.features.head import find_head, find_loss, label_path, mentions
@@ -77,6 +77,12 @@ class PoolLoaders(Protocol):
     def first_batch(self) -> tuple[Part, FieldPath | None]:
         """A few examples, read anew, and where in their batch the labels are."""
 
+    def both_ways(self) -> list[Part]:
+        """Two batches of the same examples in opposite orders, or none."""
+
+    def go_one_by_one(self) -> None:
+        """From now on, ``pool_loader`` gives each example a batch of its own."""
+
 
 class Embedder:
     """Runs the model as validation would. ``probe`` must be called first.
@@ -131,7 +137,19 @@ class Embedder:
                 _, outputs, _ = self._run(second)
             else:
                 outputs = self._find_backbone(second)
+            self._check_order()
         return None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
+
+    def _check_order(self) -> None:
+        """A step or a transfer hook may sort its batch, after the rows have been noted."""
+        parts = self._loaders.both_ways()
+        if parts and is_reordered(parts, [self._embed_part(part)[0] for part in parts]):
+            self._loaders.go_one_by_one()
+            warnings.warn(
+                "The model or one of its hooks reorders the rows of a batch, so the pool goes "
+                "through it one example at a time, which is slow. Sort in a `collate_fn` instead.",
+                stacklevel=2,
+            )
 
     def loss(self, *words: str) -> Loss:
         """The model's loss. With ``words``, its step is run only if its code names one of them."""

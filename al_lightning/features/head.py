@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -63,7 +63,7 @@ class Head:
             result = prediction(self._route(batch))
         if not seen:
             raise _not_found("its last layer runs for some batches and not for others")
-        features, outputs = seen[-1]
+        features, outputs = seen[-1] if self._pooler else seen[: self._repeats][-1]
         if self._to_the_end and result is not None:
             outputs = as_maps(result) if outputs.ndim == 4 else result.reshape(outputs.shape)
         return features, outputs
@@ -146,7 +146,11 @@ def _find(module: LightningModule, batch: Any, path: FieldPath, task: Task) -> t
             return Head(forward[0], own, to_the_end=True), own
         if step and stepped and differs:
             return Head(step[0], stepped), stepped
-        return Head(forward[0], own), own
+        # A BatchNorm or a learnt temperature after the head changes nothing until it is trained.
+        result = prediction(own.returned)
+        is_last = task.item == "example" and own.pooler is None and result is not None
+        follows = is_last and close(cast(Tensor, result), own.logits)
+        return Head(forward[0], own, to_the_end=follows), own
     if forward or step or not errors:
         hint = ". If it labels each pixel, pass task='segmentation' to the data module"
         raise _not_found(f"no {layer} runs in it" + hint * (task.item != "pixel"))

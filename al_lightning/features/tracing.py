@@ -115,6 +115,7 @@ def trace_route(
     kinds = _CONVOLUTIONS if item == "pixel" else nn.Linear
     calls: list[_Call] = []
     entered: list[int] = []
+    touched: list[Any] = []
     loss: list[tuple[Loss, list[Any]]] = []
 
     def record(layer: Any, args: tuple, kwargs: dict, output: Any) -> None:
@@ -130,6 +131,7 @@ def trace_route(
         def __torch_function__(
             cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            touched.append(func)
             if func.__name__ in _CONVERSIONS:
                 return super().__torch_function__(func, types, args, kwargs)
             if any(isinstance(call.layer, kinds) for call in calls):
@@ -138,7 +140,8 @@ def trace_route(
                 raise Leave
             return super().__torch_function__(func, types, args, kwargs)
 
-    if path and isinstance(labels := field_at(batch, path), Tensor):
+    labels = field_at(batch, path) if path else None
+    if path and isinstance(labels, Tensor):
         batch = replace_at(batch, path, labels.as_subclass(Tripwire))
     returned = None
     with _without_notes(module), ExitStack() as hooks, suppress(Leave):
@@ -153,6 +156,10 @@ def trace_route(
                 hooks.enter_context(layer.register_forward_hook(record, with_kwargs=True))
         returned = route(batch)
     named, judged = loss[0] if loss else (Loss(), [])
+    named = named._replace(ignores_labels=isinstance(labels, Tensor) and not (touched or loss))
+    # A layer that is given the labels, as in a conditional model, is not the head.
+    blank = _Call(nn.Identity(), None, None, len(calls))
+    calls = [blank if isinstance(call.output, Tripwire) else call for call in calls]
     judged = [x for x in judged if isinstance(x, Tensor) and not isinstance(x, Tripwire)]
     if item == "pixel":
         return _convolution_among(calls, judged, returned, named)

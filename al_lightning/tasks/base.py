@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from al_lightning.tasks.arrays import shape_of
-from al_lightning.tasks.classes import ClassChange, Classes, class_names, numbered
+from al_lightning.tasks.classes import ClassChange, Classes, class_names, in_order, numbered
 from al_lightning.tasks.spelling import SKIP_WORDS, Names
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Loss(NamedTuple):
 
     name: str = ""
     ignore_index: int | None = None
+    ignores_labels: bool = False  # the step ran to its end, and never looked at them
 
 
 class ModelFacts(NamedTuple):
@@ -106,7 +107,9 @@ class Task(ABC):
         """The task for the user's ``classes`` argument."""
         if classes is None:
             return cls()
-        if hasattr(classes, "tolist"):
+        if isinstance(classes, Mapping):
+            classes = in_order(classes)
+        elif hasattr(classes, "tolist"):
             classes = classes.tolist()
         elif hasattr(classes, "__next__"):
             classes = list(classes)

@@ -1,7 +1,7 @@
 """The classes of a job. Each has an identity that outlasts its name and its logit."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from al_lightning.tasks.spelling import Names, as_texts
@@ -151,6 +151,19 @@ def class_names(classes: Iterable[Any], fewest: int = 2) -> list[str]:
     if count > 1:
         raise ValueError(f"`classes` repeats {name!r}. Name each class once.")
     return names
+
+
+def in_order(classes: Mapping[Any, Any]) -> list[Any]:
+    """The names in a dict like ``class_to_idx`` or ``id2label``. Any other gives its keys.
+
+    >>> in_order({"dog": 1, "cat": 0}), in_order({1: "dog", 0: "cat"})
+    (['cat', 'dog'], ['cat', 'dog'])
+    """
+    for numbers, names in ((classes.values(), classes), (classes, classes.values())):
+        by_number = dict(zip(as_texts(numbers), names, strict=True))
+        if by_number.keys() == set(order := numbered(len(classes))):
+            return [by_number[number] for number in order]
+    return list(classes)
 
 
 def numbered(count: int) -> list[str]:

@@ -6,6 +6,7 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -46,6 +47,9 @@ class Classification(Task):
         label = scalar(label)
         if isinstance(label, str) and label in self._identities:
             return self._identities[label]
+        is_named = isinstance(label, float | Enum) and not is_whole(label)
+        if is_named and str(label) in self._identities:
+            return self._identities[str(label)]
         if is_whole(label) and label in self._by_integer:
             return self._by_integer[label]
         if self._integers_hide_numbers:
@@ -133,8 +137,10 @@ class Classification(Task):
 
     @override
     def keeps_type(self, own_targets: list[Any], width: int | None) -> bool:
-        # A column with NaN in it has to be of floats, whatever the loss takes.
-        return width == 1 or not _placeholders(own_targets)
+        # A column with NaN in it has to be of floats, whatever the loss takes. A boolean
+        # placeholder can hold no third class.
+        is_flag = "bool" in str(getattr(own_targets[0], "dtype", "")) and (width or 0) > 2
+        return width == 1 or not (is_flag or _placeholders(own_targets))
 
     @override
     def encode(self, target: int | None, example: Example, *, keep_type: bool = True) -> Any:

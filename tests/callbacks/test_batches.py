@@ -1,7 +1,10 @@
 """Batches and labels as users bring them. Each row of the pool must be its own example's."""
 
+import copy
 from collections import namedtuple
 from dataclasses import dataclass
+from enum import Enum
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -19,6 +22,7 @@ from tests.kit import Net, Oracle, Run, Unlabeled, blobs, module
 SIZE = 30
 ROWS = [(torch.tensor([float(index)]), index % 3) for index in range(SIZE)]
 Batch = namedtuple("Batch", "label x")
+Size = Enum("Size", "small medium large")
 
 
 @dataclass
@@ -50,8 +54,8 @@ class Noting(Random):
         return super().select(pool, count, generator=generator)
 
 
-def pool_rows(train, unpack=tuple, **options):
-    selector, model, oracle = Noting(), Mirror(unpack), Oracle()
+def pool_rows(train, unpack=tuple, kind=Mirror, **options):
+    selector, model, oracle = Noting(), kind(unpack), Oracle()
     selection = ActiveLearning(selector, budget=12, query_size=6, seed=0)
     data = ActiveDataModule(train, batch_size=4, query_batch_size=7, oracle=oracle, **options)
     Run(model=model, data=data, selection=selection, max_epochs=1).fit()
@@ -93,6 +97,69 @@ def test_a_collate_function_that(name):
 
 def test_a_sorting_collate_function_in_a_worker():
     assert pool_rows(ROWS, collate_fn=descending, num_workers=1) == list(range(SIZE))
+
+
+def by_size(batch):
+    order = batch[0][:, 0].argsort(descending=True)
+    return batch[0][order], batch[1][order]
+
+
+class Hooked(Mirror):
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        return by_size(batch)
+
+
+@pytest.mark.parametrize("options", [{"unpack": by_size}, {"kind": Hooked}])
+def test_a_step_or_a_hook_that_sorts_its_batch(options):
+    with pytest.warns(UserWarning, match="reorders the rows of a batch"):
+        assert pool_rows(ROWS, **options) == list(range(SIZE))
+
+
+def test_a_layer_after_the_head_counts_once_it_has_learnt():
+    class Checking(Random):
+        def select(self, pool, count, *, generator=None):
+            with torch.no_grad():
+                pairs.append((pool.logits, copy.deepcopy(model.head).eval()(pool.features)))
+            return super().select(pool, count, generator=generator)
+
+    model, pairs = Net(), []
+    model.head = nn.Sequential(model.head, nn.BatchNorm1d(3))
+    model.on_train_epoch_start = lambda: None
+    Run(model=model, selection=ActiveLearning(Checking(), budget=12, query_size=6)).fit()
+    torch.testing.assert_close(*pairs[-1])
+
+
+def test_pairs_whose_label_comes_first():
+    with pytest.warns(UserWarning, match="the first of an example's two fields"):
+        rows = pool_rows([(y, x.repeat(2)) for x, y in ROWS], lambda b: (b[1][:, :1], b[0]))
+    assert rows == list(range(SIZE))
+
+
+def test_a_placeholder_under_an_unknown_key_is_never_trained_on():
+    rows, unpack = [{"x": x, "species": 0} for x, _ in ROWS], itemgetter("x", "species")
+    with pytest.raises(ValueError, match=r"never reads it.*`target_key='species'`"):
+        pool_rows(rows, unpack)
+    assert pool_rows(rows, unpack, target_key="species") == list(range(SIZE))
+    assert pool_rows(rows, itemgetter("x", "label")) == list(range(SIZE))
+
+
+def test_a_boolean_placeholder_takes_a_third_class():
+    assert pool_rows([(x, torch.tensor(False)) for x, _ in ROWS]) == list(range(SIZE))
+
+
+@pytest.mark.parametrize(
+    ("classes", "answers"),
+    [
+        ({"b": 1, "c": 2, "a": 0}, "abc"),
+        ({1: "b", 2: "c", 0: "a"}, "abc"),
+        ([0.5, 1.0, 1.5], [0.5, 1.0, 1.5]),
+        (Size, list(Size)),
+    ],
+)
+def test_classes_as_dicts_fractions_and_enums(classes, answers):
+    run = Run(data={"classes": classes, "oracle": lambda asked: [answers[i % 3] for i in asked]})
+    labels = run.fit().data.labels
+    assert labels == {index: index % 3 for index in run.data.labeled_indices}
 
 
 def test_examples_that_are_always_dropped_are_named_and_never_bought():

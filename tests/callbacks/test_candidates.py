@@ -40,7 +40,7 @@ class Counting(Net):
         self.embedded.append([])
 
     def forward(self, x):
-        if not self.training and self.trainer.global_step + len(x) > 3:  # not the probe
+        if not self.training and (self.trainer.global_step or len(x) > 6):  # not the probe
             self.embedded[-1] += x[:, 4].long().tolist()
         return super().forward(x)
 

@@ -148,6 +148,11 @@ def test_weights_from_on_train_start_begin_every_round_and_the_hook_is_named():
     assert "the first query was chosen before" in said
 
 
+def test_a_lambda_callback_that_runs_once_is_named():
+    with pytest.warns(UserWarning, match="LambdaCallback's `on_train_start` runs once"):
+        Run(callbacks.LambdaCallback(on_train_start=lambda *_: None)).fit()
+
+
 def test_a_layer_that_the_module_freezes_by_the_epoch_is_named():
     class Freezing(Net):
         def on_train_epoch_start(self):
