@@ -16,7 +16,7 @@ _OTHER_TEXT = (".txt", ".tab", *conll.SUFFIXES, "")  # a target storage's files 
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp")
 LITTER = re.compile(r"\..*|~\$.*|~.*\.tmp|thumbs\.db|desktop\.ini|__macosx|icon\r|@eadir", re.I)
 _QUERY = re.compile(r"(?<![a-z])round-(\d+)", re.IGNORECASE)
-_STORE_ENDINGS = re.compile(r"(\.lock|-journal|\.v\d+\.bak)$")
+_STORE_ENDINGS = re.compile(r"(\.lock|(\.page)?-journal|\.page|\.v\d+\.bak)$")
 
 
 def query_name(query: int) -> str:
