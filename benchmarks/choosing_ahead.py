@@ -5,6 +5,7 @@ person gives a true label each second. The model is logistic regression on froze
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +23,8 @@ from benchmarks.embedded import load
 
 BUDGET, QUERY_SIZE = 500, 20
 MEASURED_AT = range(100, BUDGET + 1, 100)
-# Seconds to train a round and to choose questions: no less than labelling_page.py finds.
-TIMINGS = {"cifar10n": (24, 3), "clinc150": (24, 8)}
+DATA = "cifar10n", "clinc150"
+TIMINGS = (5, 1), (24, 3)  # seconds to train a round, and to choose questions
 _PENALTY = 1 / 32  # the middle one of those that the command tries
 
 
@@ -109,26 +110,25 @@ def measure(data: str, way: str, seed: int, **timings: float) -> harness.Figures
 
 
 def main() -> None:
-    parser = harness.arguments(__doc__, results="choosing_ahead", seeds=range(10), data=TIMINGS)
+    parser = harness.arguments(__doc__, results="choosing_ahead", seeds=range(5), data=DATA)
     options = parser.parse_args()
     results, rows = harness.Results(options.results, redo=options.redo), []
     harness.one_thread()
+    ways: list[dict[str, Any]] = [{"way": "random"}, {"way": "strict"}]
+    ways += [{"way": "ahead", "training": first, "choosing": second} for first, second in TIMINGS]
     for data in options.data:
-        timings = dict(zip(("training", "choosing"), TIMINGS[data], strict=True))
-        ways = {"random": {}, "strict": {}, "ahead": timings}
         curves = np.array(
             [
-                [
-                    results.run(measure, data=data, way=way, seed=seed, **own)["accuracies"]
-                    for way, own in ways.items()
-                ]
+                [results.run(measure, data=data, seed=seed, **way)["accuracies"] for way in ways]
                 for seed in options.seeds
             ]
         )
         for name, table in {"mean": curves.mean(axis=2), f"at {BUDGET}": curves[..., -1]}.items():
-            gain = harness.paired_gain(table[:, 2], table[:, 1], digits=2)
-            rows.append([data, name, *map(harness.mean_and_error, table.T), gain])
-    print(harness.markdown_table(["Data", "", "Random", "Strict", "Ahead", "Ahead − strict"], rows))
+            random, strict, *others = table.T
+            gains = [harness.paired_gain(each, strict, digits=2) for each in others]
+            rows.append([data, name, *map(harness.mean_and_error, (random, strict)), *gains])
+    gains = [f"Ahead − strict, rounds of {training} s" for training, _ in TIMINGS]
+    print(harness.markdown_table(["Data", "", "Random", "Strict", *gains], rows))
 
 
 if __name__ == "__main__":

@@ -119,6 +119,7 @@ function curve({ points, forecast, metric }, width) {
     xs.map((labels) => h("text", { x: x(labels), y: height - bottom + 18, "text-anchor": "middle" }, number(labels))),
     h("text", { x: (left + width - right) / 2, y: height - 4, "text-anchor": "middle" }, "Training labels"),
     last.low !== null && h("path.band", { d: `${through([...along("high"), ...along("low").reverse()])}Z` }),
+    last.low !== null && h("path.interval", { d: through([[last.labeled, last.low], [last.labeled, last.high]]) }),
     forecast && h("path.forecast", {
       d: `${through([[last.labeled, last.value], [forecast.labels, forecast.high], [forecast.labels, forecast.low]])}Z`,
     }, h("title", null, `Forecast: ${range(forecast)}`)),
