@@ -11,7 +11,7 @@ from playwright.sync_api import Page
 from benchmarks.labelling_page import running, sign_in
 
 TARGET = Path(__file__).parents[1] / "docs" / "images" / "labelling-page.png"
-PICTURES, ANSWERS = 400, 90
+PICTURES, ANSWERS = 300, 70
 FURS = {
     "cat": ["#9aa3b2", "#f0b46a", "#7d8597", "#d9c7b0"],
     "dog": ["#d9a066", "#c68a53", "#e8cfa6", "#b9b2a8"],
