@@ -53,7 +53,7 @@ def test_a_file_that_gives_no_answer_is_named_with_the_reason(folder, name, cont
 
 def test_our_own_files_and_litter_are_not_named(folder):
     folder.ask("de", guess=2)
-    ours = ["labels.db.v1.bak", "round-000/0000.png", ".fingerprints.json"]
+    ours = ["labels.db.v1.bak", "labels.db.page", "round-000/0000.png", ".fingerprints.json"]
     for name in (*ours, ".DS_Store", "Thumbs.db", "~$round-000.xlsx", "round-000/desktop.ini"):
         folder.write(name, b"\0")
     assert folder.run() == []
