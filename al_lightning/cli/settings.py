@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import difflib
 import importlib.util
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,12 @@ _CHOICES = {
     "selector.score": ("damped", "data", "norm"),
     "selector.solver": ("scs", "tseng", "nesterov"),
     "trainer.accelerator": ("auto", "cpu", "gpu", "cuda", "mps", "tpu", "xla", "hpu"),
+    "trainer.precision": (
+        *("32-true", "16-mixed", "bf16-mixed", "16-true", "bf16-true", "64-true"),
+        *("32", "16", "bf16", "64", "transformer-engine", "transformer-engine-float16"),
+    ),
 }
+_STRATEGIES = "auto", "ddp", "fsdp", "deepspeed", "single_", "xla"  # how Lightning's names begin
 
 
 def check_keys(node: DictConfig, prefix: str = "") -> None:
@@ -74,6 +80,12 @@ def check_values(settings: dict[str, Any]) -> None:
             f"`model.lr` must be above 0 and `model.weight_decay` at least 0, got {model['lr']} "
             f"and {model['weight_decay']}."
         )
+    if settings["selector"].get("_target_") == "al_lightning.selectors.Bald" and "path" in data:
+        raise ValueError(
+            "`selector=bald` needs dropout, which only `model=cnn` has, and that takes no "
+            "features. Choose another selector."
+        )
+    _check_trainer(settings["trainer"])
     task, stop = _checked_task(settings), settings["stop"]
     if stop["monitor"] in ("test_acc", "estimated_acc"):  # the defaults mean the task's own metric
         stop["monitor"] = stop["monitor"].replace("acc", task.metric)
@@ -81,6 +93,17 @@ def check_values(settings: dict[str, Any]) -> None:
         stop["mode"] = "min"
     if stop["target"] is not None or stop["patience"] is not None:
         _check_stop(stop, task, has_test=data.get("test", True), audit=settings["audit"])
+
+
+def _check_trainer(options: dict[str, Any]) -> None:
+    for key in ("max_steps", "max_epochs", "num_nodes", "devices"):
+        if isinstance(options[key], int) and options[key] != -1:
+            check_count(f"trainer.{key}", options[key])
+    devices = options["devices"]
+    if isinstance(devices, str) and not re.fullmatch(r"auto|[-\d, ]+", devices):
+        raise ValueError(f"`trainer.devices` takes a count, a list or auto, got {devices!r}.")
+    if not options["strategy"].lower().startswith(_STRATEGIES):
+        check_choice("strategy", options["strategy"], ("auto", "ddp", "ddp_spawn"))
 
 
 def _checked_task(settings: dict[str, Any]) -> Task:

@@ -216,6 +216,10 @@ def test_mistakes_are_found_before_torch_is_imported():
         f"data=table {own} task=multilabel loss=robust": "has a loss of its own",
         f"data=table {own} task=multilabel relabel=true": "can't be used with task='multilabel'",
         f"data=table {own} task=regression stop.target=5": "watch `test_rmse`",
+        "trainer.precision=fp16": "Choose one of '32-true', '16-mixed'",
+        "trainer.strategy=dpp": "Unknown strategy 'dpp'",
+        "trainer.devices=two": "takes a count",
+        "trainer.max_steps=0": "`trainer.max_steps` must",
         "+trainer.max_epoch=3": "The nearest is 'trainer.max_epochs'",
         "stop.target=0.9 stop.monitor=test_ac": "The nearest is 'test_acc'",
     }
