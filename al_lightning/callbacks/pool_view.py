@@ -147,10 +147,8 @@ class PoolView:
         embedding = self.trainable()
         while self._lacks(embedding, count) and self.scope.widen():
             embedding = self.trainable()
-        if self.trained_on is None and self.task.has_one_class and not self.scope.is_whole:
-            # What `evidence` would embed, beyond the candidates, is in this pass already.
-            sample = np.intersect1d(self.scope.sample(_SAMPLE), self.shares.indices)
-            self._keep_initial(self.shares, np.setdiff1d(sample, self._embedded_initially))
+        if self.trained_on is None and self.task.has_one_class:
+            self._keep_sample()
         return embedding, self.trained_on is not None
 
     def remember(self) -> None:
@@ -206,6 +204,15 @@ class PoolView:
         taken = [*job.labels(), *(job.ids.index(question.id) for question in job.pending())]
         left = 0 if embedding is None else int((~np.isin(embedding.indices, taken)).sum())
         return distributed.on_rank_zero(self._trainer, lambda: left < count)
+
+    def _keep_sample(self) -> None:
+        """What ``evidence`` would embed is in this pass, unless it had a checkpoint's weights."""
+        sample = self.scope.sample(_SAMPLE)
+        new = np.setdiff1d(sample[np.isin(sample, self.shares.indices)], self._embedded_initially)
+        if len(new):
+            with self._untrained() as was_trained:
+                if not was_trained:
+                    self._keep_initial(self.shares, new)
 
     def _keep_initial(self, shares: Shares, indices: np.ndarray) -> None:
         def add() -> None:

@@ -75,8 +75,10 @@ class Loaders:
         options.setdefault("generator", sampler.worker_seeds)
         return DataLoader(view, batch_size, sampler=sampler, drop_last=drop_last, **options)
 
-    def pool_loader(self, indices: np.ndarray) -> DataLoader:
+    def pool_loader(self, indices: np.ndarray) -> "DataLoader | _Slices":
         view, collate = self._pool_view(indices)
+        if isinstance(view, WholeBatches):
+            return _Slices(view, collate, self._pool_batch_size)
         fixed = {"persistent_workers": False, "collate_fn": collate}
         fixed |= {"in_order": True} if "in_order" in self._options else {}
         return plain_loader(view, self._pool_batch_size, self._options | fixed)
@@ -175,14 +177,15 @@ class WholeBatches(Relabeled):
         return type(dataset) is TensorDataset and not any(t.is_sparse for t in dataset.tensors)
 
     @override
-    def __getitems__(self, positions: list[int]) -> list[Any]:
+    def __getitems__(self, positions: list[int] | slice) -> list[Any]:
         dataset, rows = self.dataset, np.asarray(self.indices)[positions]
         while isinstance(dataset, Subset):
             rows = np.array([int(dataset.indices[row]) for row in rows])
             dataset = dataset.dataset
         index = torch.from_numpy(rows)
         batch = [tensor.index_select(0, index.to(tensor.device)) for tensor in dataset.tensors]
-        return replace_at(batch, (self._key,), self._blank.repeat_interleave(len(rows), dim=0))
+        blanks = self._blank.expand(len(rows), *self._blank.shape[1:]).clone()
+        return replace_at(batch, (self._key,), blanks)
 
     @cached_property
     def _blank(self) -> Tensor:
@@ -198,6 +201,21 @@ class Gathered(InOrder):
     @override
     def __call__(self, examples: list[Any]) -> list[Part]:
         return [Part(examples, len(examples[0]))]
+
+
+class _Slices:
+    """The loader of ``WholeBatches``. A ``DataLoader`` would cost more than the gather itself."""
+
+    def __init__(self, view: WholeBatches, collate: InOrder, batch_size: int) -> None:
+        self.batch_size, self._view, self._collate = batch_size, view, collate
+        self._starts = range(0, len(view), batch_size)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[list[Part]]:
+        for start in self._starts:
+            yield self._collate(self._view.__getitems__(slice(start, start + self.batch_size)))
 
 
 class RoundSampler(DistributedSampler):

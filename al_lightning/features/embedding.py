@@ -71,8 +71,8 @@ class Embedding(NamedTuple):
 
 
 class PoolLoaders(Protocol):
-    def pool_loader(self, indices: np.ndarray) -> DataLoader:
-        """Yields a list of ``Part`` for each ``batch_size`` of ``indices``."""
+    def pool_loader(self, indices: np.ndarray) -> Any:
+        """A loader that yields a list of ``Part`` for each ``batch_size`` of ``indices``."""
 
     def first_batch(self) -> tuple[Part, FieldPath | None]:
         """A few examples, read anew, and where in their batch the labels are."""
@@ -191,8 +191,8 @@ class Embedder:
                 places = np.flatnonzero(among)
                 for rows, values in batches:
                     whole = whole or _empty(indices, values, device)
-                    _fill(whole, places[rows], values)
-                    found[places[rows]] = True
+                    _fill(whole, at := places[rows], values)
+                    found[at] = True
         return whole and whole.only(found)
 
     def _batches(
@@ -205,11 +205,11 @@ class Embedder:
         for number, parts in enumerate(batches if len(indices) else ()):
             start = number * loader.batch_size
             for part in parts:
-                rows = start + np.array(part.rows or range(part.size))
+                rows = start + (np.array(part.rows) if part.rows else np.arange(part.size))
                 run = partial(self._embed_copy if self._dropout else self._embed_part, part)
                 noting: Any = inputs_of(cache.tail.entry) if cache else nullcontext([])
                 with noting as entered:
-                    values = self._sampled(run, indices[rows.clip(min=start)], seed)
+                    values = self._sampled(run, indices[np.maximum(rows, start)], seed)
                 if part.rows is not None:
                     positions, first = np.unique(part.rows, return_index=True)
                     rows, kept = start + positions[positions >= 0], first[positions >= 0]

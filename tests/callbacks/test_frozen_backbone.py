@@ -116,5 +116,5 @@ def test_anything_else_runs_in_each_round(make):
 
 
 def test_what_does_not_fit_in_the_cache_runs_again(monkeypatch):
-    monkeypatch.setattr(frozen, "_MOST_BYTES", 150 * 8 * 4)
+    monkeypatch.setattr(frozen, "_MOST_BYTES", 100 * 8 * 4)
     assert passes(Frozen()) == 2
