@@ -204,8 +204,8 @@ class Queries:
         count = min(self._on_rank_zero(self._oracle.demand, backlog), self._room() - len(pending))
         if count <= 0:
             return 0
-        labels = job.training_labels()
-        seed = derive_seed(plan.seed, "query", round_, len(labels) + len(job.unlabeled()))
+        labels, unlabeled = job.training_labels(), len(job.unlabeled())
+        seed = derive_seed(plan.seed, "query", round_, len(labels) + unlabeled)
         seed_all(seed, self._trainer.strategy.root_device)
         embedding, can_guess = view.for_selection(count)
         evidence = view.evidence(labels) if plan.relabel and labels else None
@@ -218,6 +218,8 @@ class Queries:
             questions = [QuestionRecord(id_, query, round_, purpose=RELABEL) for id_ in again]
             pool = embedding and view.pool(embedding, labels, pending)
             if embedding and pool and (size := min(count - len(again), len(pool.unlabeled))):
+                if not view.scope.is_whole:
+                    pool.share = min(1.0, (len(pool.unlabeled) + len(pending)) / unlabeled)
                 rows, scores = _checked_picks(plan.selector, pool, size, seed)
                 guesses = [Guess()] * size
                 if can_guess and embedding.outputs is not None:

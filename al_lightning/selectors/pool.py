@@ -45,11 +45,13 @@ class Pool:
         task: The run's task. Any but ``"classification"`` has no ``labels`` and no ``logits``.
         uncertainty: What such a task gives in their place, once there is a trained model.
         keeps_lengths: Whether the features' lengths matter, so that they must not be normalised.
+        share: How much of the run's unlabelled examples it holds: under 1 with ``candidates``.
     """
 
     task = "classification"
     uncertainty: Uncertainty | None = None
     keeps_lengths = False
+    share = 1.0
     disagreement: Tensor | None = None
 
     def __init__(

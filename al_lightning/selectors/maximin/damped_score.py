@@ -1,5 +1,6 @@
 """The default score: the look-ahead, measured where the network is unsure."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeight
 _EARLY_LABELS = 5  # labels per class, up to which coverage has a say in the score
 _LEAST_COVERAGE = 1e-4  # of the mean weight: among candidates that cover nothing, C still decides
 _MOST_LABELS = 2048  # labels conditioned on, which bounds the cubic factorisation
+_RARE = 7  # a class counts as rare if an average one is this many times as large
 _REFRESH = 64  # picks between recomputations of the running sums, which lose digits as they fall
 
 
@@ -30,6 +32,7 @@ class _Reference(NamedTuple):
     covariance: Tensor
     maturity: float  # t
     coverage: Coverage | None  # only while t < 1
+    left_out: float  # the share of a point's own term that its sums leave out
 
 
 class DampedSearch:
@@ -52,7 +55,7 @@ class DampedSearch:
         if len(sample.rows) == 0:
             return torch.zeros_like(pool.unlabeled, dtype=pool.dtype)
         reference = self._reference(sample, pool.taken)
-        f, x, weights, *_, coverage = reference
+        f, x, weights, *_, coverage, left_out = reference
 
         def score(rows: Tensor) -> Tensor:
             u = Sites.of(f, space.points(rows))
@@ -60,7 +63,7 @@ class DampedSearch:
             copies = NearCopies.among(between)
 
             def over_others(terms: Tensor) -> Tensor:
-                kept = terms.gather(1, copies.nearest) * ~copies.mask
+                kept = terms.gather(1, copies.nearest) * (1 - left_out * copies.mask)
                 return terms.scatter_(1, copies.nearest, kept) @ weights
 
             gains = None
@@ -99,7 +102,16 @@ class DampedSearch:
             covered = self._similarity(distances(points, f.points, f.kernel.p).amin(dim=1))
             coverage = Coverage(self._similarity(between), weights, covered)
         c = _subtract_gram(f.kernel.of_(between), x.whitened)
-        return _Reference(f, x, weights, copies, c, maturity, coverage)
+        return _Reference(f, x, weights, copies, c, maturity, coverage, self._left_out())
+
+    def _left_out(self) -> float:
+        """All of it, unless the pool is so thin a sample that a rare class may have one example.
+
+        That example then looks like an outlier, and its own term stands for its unseen classmates.
+        """
+        pool = self._space.pool
+        alone = math.exp(-len(pool.unlabeled) / (_RARE * pool.num_classes))
+        return 1 - (1 - pool.share) * alone
 
     def _similarity(self, distance: Tensor) -> Tensor:
         return gaussian_((distance / self._space.kernel.bandwidth).square_(), 1.0)
@@ -133,8 +145,8 @@ def _greedy(reference: _Reference, g: Tensor, count: int) -> tuple[Tensor, Tenso
 
     A pick takes v vᵀ off C. The sums Σ w C² follow from one product C (w v), with C left unwritten.
     """
-    f, _, w, copies, c, _, coverage = reference
-    left_out = w[copies.nearest] * copies.mask
+    f, _, w, copies, c, _, coverage, share = reference
+    left_out = share * w[copies.nearest] * copies.mask
     barred = torch.zeros_like(w)
     picks, scores = [], []
     for start in range(0, count, _REFRESH):
