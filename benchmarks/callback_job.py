@@ -38,7 +38,7 @@ def main() -> None:
         def call(*values: Any, **options: Any) -> Any:
             before = seconds.total()
             result, took = timed(lambda: function(*values, **options))
-            seconds[part or values[-1]] += took - (seconds.total() - before)
+            seconds[part or values[2]] += took - (seconds.total() - before)
             return result
 
         return call

@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 from al_lightning import ActiveDataModule, MaxiMinSelection
 from al_lightning.selectors import KernelMaxiMin, Pool
 from benchmarks.convnets import Learner, mnist, quiet_trainer, small_cnn
-from benchmarks.harness import arguments, markdown_table, mean_and_error, timed
+from benchmarks.harness import Results, arguments, markdown_table, mean_and_error, one_thread
+from benchmarks.turns import seconds_in_turns
 
 STEPS, BATCH_SIZE, QUERY_SIZE, ROUNDS = 150, 64, 50, 4
 
@@ -22,10 +24,10 @@ def learner() -> Learner:
     return Learner(small_cnn(), nn.CrossEntropyLoss(), 2e-3)
 
 
-def with_callback(train: TensorDataset) -> None:
+def with_callback(train: TensorDataset, steps: int = STEPS) -> None:
     selection = MaxiMinSelection(budget=ROUNDS * QUERY_SIZE, query_size=QUERY_SIZE, seed=0)
     data = ActiveDataModule(train, batch_size=BATCH_SIZE)
-    quiet_trainer(selection, "cpu", STEPS).fit(learner(), datamodule=data)
+    quiet_trainer(selection, "cpu", steps).fit(learner(), datamodule=data)
 
 
 def by_hand(train: TensorDataset, fit: Callable[[Learner, DataLoader], None]) -> None:
@@ -53,24 +55,29 @@ def fit_with_torch_alone(model: Learner, loader: DataLoader) -> None:
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--repeats", type=int, default=16)
+    parser = arguments(__doc__, results="callback_overhead")
+    parser.add_argument("--repeats", type=int, default=4)
+    args = parser.parse_args()
+    one_thread()
     torch.set_flush_denormal(True)  # or the time would depend on which labels were picked
-    train, _ = mnist()
+    results, train = Results(args.results, redo=args.redo), mnist()[0]
     ways = {
-        "The callback": lambda: with_callback(train),
-        "By hand, a Trainer for each round": lambda: by_hand(train, fit_with_a_trainer),
-        "By hand, without Lightning": lambda: by_hand(train, fit_with_torch_alone),
+        "The callback": with_callback,
+        "By hand, a Trainer for each round": partial(by_hand, fit=fit_with_a_trainer),
+        "By hand, without Lightning": partial(by_hand, fit=fit_with_torch_alone),
     }
-    seconds = {name: [] for name in ways}
-    for _ in range(1 + parser.parse_args().repeats):  # the first only warms up
-        for name, way in ways.items():
-            with contextlib.redirect_stdout(io.StringIO()):
-                seconds[name].append(timed(way)[1])
+
+    def measure(repeat: int) -> dict[str, float]:
+        seconds = seconds_in_turns(*(partial(way, train) for way in ways.values()))
+        return dict(zip(ways, seconds, strict=True))
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        with_callback(TensorDataset(*train[:500]), steps=2)  # for the imports that it needs
+        runs = [results.run(measure, repeat=repeat) for repeat in range(args.repeats)]
     rows = []
-    for name, (_, *times) in seconds.items():
-        ratios = np.divide(seconds["The callback"][1:], times)
-        rows.append((name, f"{np.mean(times):.1f}", mean_and_error(ratios, digits=2)))
+    for name in ways:
+        ratios = mean_and_error((run["The callback"] / run[name] for run in runs), digits=2)
+        rows.append((name, f"{np.mean([run[name] for run in runs]):.1f}", ratios))
     print(markdown_table(["", "CPU seconds", "The callback takes, times that"], rows))
 
 

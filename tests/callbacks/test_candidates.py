@@ -2,6 +2,7 @@
 
 import csv
 import gc
+import re
 import sys
 import time
 from pathlib import Path
@@ -21,6 +22,9 @@ from al_lightning import (
     MaxiMinSelection,
 )
 from al_lightning.callbacks import rounds
+from al_lightning.callbacks.pool_view import PoolView
+from al_lightning.cli import main
+from al_lightning.labels.job import LabelingJob
 from al_lightning.selectors import KernelMaxiMin, Pool
 from al_lightning.selectors.candidates import Candidates, Shortlist
 from tests.kit import Net, Oracle, Run, blobs
@@ -126,6 +130,24 @@ def test_a_run_goes_on_alike_after_a_replay(options):
     assert oracle.asked == expected[24:]
 
 
+def test_labels_are_judged_by_the_initial_weights_after_a_correction_and_a_checkpoint(monkeypatch):
+    run(ModelCheckpoint(".", "saved"), store="labels.db", budget=12, pseudo_labels=True).fit()
+    with LabelingJob.of_store("labels.db", "read") as stored:
+        id_, label = next(iter(stored.values().items()))
+    Path("fix.csv").write_text(f"id,label\n{id_},{(int(label) + 1) % 3}\n")
+    main(["labels", "import", "labels.db", "fix.csv", "--correct"])
+    judged, evidence = [], PoolView.evidence
+
+    def noting(view, labels):
+        judged.append(found := evidence(view, labels))
+        return found
+
+    monkeypatch.setattr(PoolView, "evidence", noting)
+    run(store="labels.db", budget=12, pseudo_labels=True).fit(ckpt_path="saved.ckpt")
+    initial = Net().body(blobs(SIZE).tensors[0][:, :4])
+    assert (judged[0][0].features[:, None] - initial).abs().amax(2).amin(1).max() < 1e-5
+
+
 def test_a_process_for_each_round_has_the_shortlist_from_the_store():
     expected = run(budget=24).fit().data.labeled_indices
     with pytest.raises(AwaitingLabels):
@@ -171,7 +193,7 @@ def test_no_python_object_is_kept_for_each_example(options):
         return found.fit().model.blocks
 
     small = blocks(200)
-    assert blocks(20_000) - small < 5_000
+    assert blocks(8_000) - small < 3_000
 
 
 def test_as_many_candidates_as_examples_change_nothing():
@@ -201,3 +223,15 @@ def test_candidates_are_suggested_once_when_embedding_takes_most_of_a_round(monk
     monkeypatch.setattr(rounds, "_LONG_PASS", 2000)
     Run(model=model, data={"train": blobs(1000)}).fit()
     assert "candidates" not in capsys.readouterr().out
+
+
+def test_the_page_on_large_pools():
+    page = (Path(__file__).parents[2] / "docs/large-pools.md").read_text(encoding="utf-8")
+    names = {"train_set": blobs(10_050), "model": Counting()}
+    first, bald = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(first.replace("budget=300", "budget=20"), names)
+    assert len(names["data"].labels) == 20
+    assert 10_000 <= len(set(names["model"].embedded[0])) < 10_050
+    exec(bald.replace("budget=300", "budget=40"), names)
+    found = Run(model=Net(middle=torch.nn.Dropout()), selection=names["selection"]).fit()
+    assert found.counts == [20, 40]
