@@ -16,7 +16,6 @@ _FEWEST_ROUNDS = 4
 _LABELS_PER_CLASS = (5, 200)
 _ACCURACY = (0.4, 0.97)
 _STEEPEST = -1.0
-_WIDEST = 0.25  # a wider range helps nobody
 
 
 class Forecast(NamedTuple):
@@ -66,4 +65,5 @@ def forecast(
         up, down = np.diff(np.log(errors.clip(1e-9)))
     low = 1 - math.exp(middle + math.hypot(radius, up))
     high = 1 - math.exp(middle - math.hypot(radius, down))
-    return Forecast(2 * int(last), low, high) if high - low <= _WIDEST else None
+    # A wide range is shown too. A small audit gives a narrow one only when it flatters the model.
+    return Forecast(2 * int(last), max(low, 0.0), high)

@@ -22,7 +22,8 @@ def test_the_interval_of_an_estimate_widens_the_range():
     exact = forecast(curve, num_classes=10)
     rough = forecast(curve, num_classes=10, estimate=Estimate(value, 0.73, 0.86, 80, 100))
     assert rough.low < exact.low < exact.high < rough.high
-    assert forecast(curve, num_classes=10, estimate=Estimate(value, 0.5, 0.95, 8, 10)) is None
+    tiny = forecast(curve, num_classes=10, estimate=Estimate(value, 0.5, 0.95, 8, 10))
+    assert 0 <= tiny.low < rough.low < rough.high < tiny.high < 1
 
 
 @pytest.mark.parametrize(
