@@ -196,6 +196,14 @@ def test_a_confirmed_suspect_does_not_come_back(serve):
     assert server.listed("suspects") == ["e0"]
 
 
+def test_the_only_label_of_a_class_is_no_suspect(serve):
+    server = serve()
+    server.person().sync(reply("e0", 0), reply("e1", 0), reply("e2", 1))
+    with server.job() as job:
+        job.record_round(RoundRecord(0, 3, {}, [Suspect("e2", 0.9, 0), Suspect("e1", 0.9, 1)]))
+    assert server.listed("suspects") == ["e1"]
+
+
 def test_people_are_listed_and_a_correction_settles_their_dispute(serve):
     server = serve()
     first, second = server.person("first"), server.person("second")
