@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from al_lightning.interpolation.distances import BLOCK
-from al_lightning.propagation.opinion import OWN, Opinion
+from al_lightning.propagation.opinion import OWN, SMOOTHED_PRIOR, Opinion
 from al_lightning.propagation.sources import Placed
 from al_lightning.propagation.sphere import Sphere, sample
 
@@ -26,7 +26,7 @@ def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
             earned[view] += weight
     total = sum(earned.values())
     shares = {view: w / total for view, w in earned.items() if w >= _LEAST_SHARE * total}
-    prior = opinion.sources.get(("prior", OWN)) if len(pool.labeled) == 0 else None
+    prior = opinion.sources.get(SMOOTHED_PRIOR) if len(pool.labeled) == 0 else None
     if list(shares) == [OWN] and prior is None:
         return pool.features
 
@@ -36,7 +36,7 @@ def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
         parts = [] if prior is None else [prior.scores(rows).softmax(dim=1).sqrt_()]
         for name, share in shares.items():
             view = others.get(name)
-            points = view.at(rows, view.graph.points) if view else sphere(pool.features, rows)
+            points = view.points(rows) if view else sphere(pool.features, rows)
             parts.append(points.to(pool.dtype) * share**0.5)
         return torch.cat(parts, dim=1)
 

@@ -1,5 +1,7 @@
 """Class probabilities that come from elsewhere: a zero-shot model, an LLM or rules."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -9,7 +11,8 @@ from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.sources import Labels, Placed, Source
 
 _REACH = 0.7
-_LEAST_SCALE = 0.1
+_COHERENT = 0.08  # the correlation between neighbours, below which a prior looks like noise
+_COLUMNS = 32  # classes at a time
 _FLOOR = 0.01  # of an even share, so that labels can overrule a probability of zero
 
 
@@ -53,34 +56,33 @@ def _rows(prior: Tensor, indices: Tensor, like: Tensor) -> Tensor:
     return normalize(rows.nan_to_num_(0.0), p=1)
 
 
-def prior_opinions(prior: Tensor, indices: Tensor, view: Placed, labels: Labels) -> list[Source]:
-    """The prior's logarithm, as it was given and after averaging it over the graph.
-
-    Noise differs from one neighbour to the next, which shows before any label. Such a prior is
-    scaled down, and has to earn more of its weight.
-    """
+def prior_sources(
+    prior: Tensor, indices: Tensor, view: Placed, labels: Labels
+) -> tuple[Source, Source | None]:
+    """The prior's logarithm as it was given and, unless it looks like noise, smoothed."""
     like = view.graph.degrees
+
+    def source(shares: Callable[[Tensor], Tensor]) -> Source:
+        def scores(rows: Tensor) -> Tensor:
+            return shares(rows).add_(_FLOOR / labels.num_classes).log_()
+
+        return Source(scores, scores(labels.rows[: labels.judged]))
+
+    given = source(lambda rows: _rows(prior, indices[rows], like))
     at_nodes = _rows(prior, view.indices, like)
-    scale = min(1.0, max(_LEAST_SCALE, 2 * _coherence(at_nodes, view.graph)))
+    if _looks_like_noise(at_nodes, view.graph):
+        return given, None
     averaged = view.graph.smooth_(at_nodes, _REACH).clamp_(min=0)
-
-    def logarithm(shares: Tensor) -> Tensor:
-        return shares.add_(_FLOOR / labels.num_classes).log_().mul_(scale)
-
-    def given(rows: Tensor) -> Tensor:
-        return logarithm(_rows(prior, indices[rows], like))
-
-    def smoothed(rows: Tensor) -> Tensor:
-        return logarithm(view.at(rows, averaged))
-
-    return [Source(scores, scores(labels.rows[: labels.judged])) for scores in (given, smoothed)]
+    return given, source(lambda rows: view.at(rows, averaged))
 
 
-def _coherence(shares: Tensor, graph: Graph) -> float:
-    """The correlation of the prior between neighbours, where it speaks of both."""
-    known = shares.sum(dim=1, keepdim=True)
-    centred = shares.addmm(
-        known, shares.sum(dim=0, keepdim=True) / known.sum().clamp(min=1), alpha=-1
-    )
-    variance = float(centred.norm(dim=1).square() @ graph.average(known)[:, 0])
-    return float(graph.average(centred).mul_(centred).sum()) / variance if variance > 0 else 1.0
+def _looks_like_noise(shares: Tensor, graph: Graph) -> bool:
+    """Whether the prior is clearly uncorrelated between neighbours, where it speaks of both."""
+    known = shares.sum(dim=1)
+    means, pairs = shares.sum(dim=0) / known.sum().clamp(min=1), graph.average(known[:, None])[:, 0]
+    covariance = variance = 0.0
+    for block, mean in zip(shares.split(_COLUMNS, dim=1), means.split(_COLUMNS), strict=True):
+        centred = block - known.outer(mean)
+        variance += float(centred.square().sum(dim=1) @ pairs)
+        covariance += float(graph.average(centred).mul_(centred).sum())
+    return variance > 0 and covariance / variance + float(known @ pairs) ** -0.5 < _COHERENT

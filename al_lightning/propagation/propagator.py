@@ -8,13 +8,21 @@ from torch import Tensor
 from al_lightning.interpolation.distances import BLOCK
 from al_lightning.propagation.graph import MAX_NODES
 from al_lightning.propagation.guidance import guiding_features, model_with_prior, with_model_
-from al_lightning.propagation.opinion import OWN, Opinion, Tests, label_sources, weigh
-from al_lightning.propagation.prior import check_prior, prior_opinions
+from al_lightning.propagation.opinion import (
+    OWN,
+    PRIOR,
+    SMOOTHED_PRIOR,
+    Opinion,
+    Tests,
+    label_sources,
+    weigh,
+)
+from al_lightning.propagation.prior import check_prior, prior_sources
 from al_lightning.propagation.pseudo_labels import PseudoLabels, most_confident
 from al_lightning.propagation.sources import Labels
 from al_lightning.propagation.sphere import sample
 from al_lightning.propagation.track_record import TrackRecord
-from al_lightning.propagation.views import Views
+from al_lightning.propagation.views import FeatureWatch, Views
 from al_lightning.selectors.base import full_precision
 from al_lightning.selectors.pool import Pool
 
@@ -59,7 +67,7 @@ class Propagator:
 
     def __init__(self, *, prior: Tensor | None = None, pseudo_labels: bool = True) -> None:
         self._prior, self._serves = prior, pseudo_labels
-        self._views, self._record = Views(), TrackRecord()
+        self._views, self._record, self._watch = Views(), TrackRecord(), FeatureWatch()
         self._trained_on: Tensor | None = None  # indices
         self._guesses = torch.empty(0, dtype=torch.int32)  # by index
 
@@ -83,6 +91,7 @@ class Propagator:
         """Return the pool as the selector should see it. Its labels are those the model learnt."""
         indices = indices.to(pool.features.device)
         self._trained_on = indices[pool.labeled].cpu()
+        self._watch.compare(pool.features, indices, len(pool.labeled))
         with full_precision(indices.device):
             opinion = self._opinion(pool, indices)
             table = opinion.logits()
@@ -112,13 +121,15 @@ class Propagator:
     def pseudo_labels(self, pool: Pool, indices: Tensor) -> PseudoLabels:
         """Return the unlabelled examples to train on, from the pool with its new labels."""
         indices, rows = indices.to(pool.features.device), pool.unlabeled
-        has_contrast = self._prior is not None or len(pool.labels.unique()) > 1
-        if not (self._serves and len(rows) and has_contrast):
+        learnt = 0 if self._trained_on is None else len(self._trained_on)
+        self._watch.note(pool.features, indices, pool.labeled, learnt)
+        if not (self._serves and len(rows)):
             return PseudoLabels.none()
         rows = rows[sample(len(rows), MAX_NODES, rows.device)]
         with full_precision(indices.device):
             opinion = self._opinion(pool, indices)
-            if not opinion.is_trusted:
+            has_contrast = PRIOR in opinion.sources or len(pool.labels.unique()) > 1
+            if not (opinion.is_trusted and has_contrast):
                 return PseudoLabels.none()
             best = [logits.topk(2) for _, logits in opinion.blocks(rows)]
         classes = torch.cat([top.indices[:, 0] for top in best])
@@ -126,35 +137,40 @@ class Propagator:
         return most_confident(indices[rows].cpu(), classes.cpu(), margins.cpu())
 
     def state_dict(self) -> dict[str, Any]:
-        record = self._record.state_dict()
-        return {"trained_on": self._trained_on, "guesses": self._guesses, "record": record}
+        return {
+            "trained_on": self._trained_on,
+            "guesses": self._guesses,
+            "record": self._record.state_dict(),
+            "watch": self._watch.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._trained_on = None if state["trained_on"] is None else state["trained_on"].cpu()
         self._guesses = state["guesses"].cpu()
         self._record.load_state_dict(state["record"])
+        self._watch.load_state_dict(state["watch"])
 
     def _opinion(self, pool: Pool, indices: Tensor, *, frozen: bool = False) -> Opinion:
         if len(pool.labeled) == 0 and self._prior is None:
             return Opinion(pool, {}, {}, is_trusted=False)
         own, others, is_fixed = self._views.place(pool.features, indices)
-        is_learnt = not (frozen or is_fixed or pool.logits is None)
+        is_learnt = not (frozen or is_fixed or self._watch.is_frozen or pool.logits is None)
         labeled = indices[pool.labeled].cpu()
         trained_on = labeled if self._trained_on is None else self._trained_on
         labels = Labels.of(pool, labeled, cannot_judge=torch.isin(labeled, trained_on) & is_learnt)
         found = label_sources(pool, {OWN: own, **others}, labels)
         if self._prior is not None:
-            given, smoothed = prior_opinions(self._prior, indices, own, labels)
-            found |= {("prior", ""): given, ("prior", OWN): smoothed}
+            found[PRIOR], smoothed = prior_sources(self._prior, indices, own, labels)
+            found |= {SMOOTHED_PRIOR: smoothed} if smoothed else {}
 
         scores = {name: source.held_out for name, source in found.items()}
         if is_learnt or pool.logits is None:
             self._record.add(indices[labels.rows[: labels.judged]], scores)
         if is_learnt:
-            return weigh(pool, found, self._record.tests(labeled, pool.labels))
+            return weigh(pool, found, self._record.tests(labeled, pool.labels), is_learnt=True)
         if ("model", OWN) in scores:  # it has seen the labels, so the regression stands in for it
             scores["model", OWN] = scores["features", OWN]
-        return weigh(pool, found, Tests(scores, labels.classes[: labels.judged]))
+        return weigh(pool, found, Tests(scores, labels.classes[: labels.judged]), is_learnt=False)
 
     def _note_guesses(self, logits: Tensor, indices: Tensor) -> None:
         top, guesses = logits.max(dim=1)

@@ -25,8 +25,8 @@ class PseudoLabels(NamedTuple):
 def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoLabels:
     """Keep each class's clearest examples.
 
-    A class's share of a draw is the root of its size: a rare one is not drowned, and a common one
-    stays the likelier guess.
+    A class's share of a draw is its size to the power ¾: a rare one is not drowned, and a common
+    one stays the likelier guess.
     """
     order = margins.argsort(descending=True, stable=True)
     order = order[margins[order] > 0]
@@ -35,7 +35,7 @@ def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoL
     sizes = classes.bincount()
     ranks = torch.arange(len(classes)) - (sizes.cumsum(dim=0) - sizes)[classes]
     kept = ranks < _KEPT * sizes[classes]
-    weights = sizes[classes].float().rsqrt()
+    weights = sizes[classes] ** -0.25
     return PseudoLabels(indices[kept], classes[kept], weights[kept])
 
 

@@ -5,11 +5,12 @@ gives the scores that it would have given without that label, so that it can be 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize, one_hot, pad
 
 from al_lightning.interpolation.distances import BLOCK
 from al_lightning.propagation.graph import Graph
@@ -21,7 +22,10 @@ _FITTED = 4096  # labels that a regression is fitted to, which bounds its cubic 
 _SURVEY = 4096  # rows that give a score's mean over the pool
 _DIMENSIONS = 512
 _RIDGE, _SMOOTHED_RIDGE = 0.03, 0.1
+_HEAD_FITTED, _FOLDS, _HEAD_STEPS, _HEAD_RIDGE = 1024, 8, 30, 0.01
 _RETURN, _RETURN_NODES = 0.01, 3000  # 1 − α up to that many nodes. Larger graphs need longer walks
+
+Points = Callable[[Tensor], Tensor]  # rows of the pool -> points of unit length
 
 
 class Labels(NamedTuple):
@@ -55,6 +59,9 @@ class Placed(NamedTuple):
     def at(self, rows: Tensor, values: Tensor) -> Tensor:
         return self.graph.at(self.positions[rows], values)
 
+    def points(self, rows: Tensor) -> Tensor:
+        return self.at(rows, self.graph.points)
+
 
 def class_counts(labels: Labels, dtype: torch.dtype) -> Source:
     """The logarithm of each class's number of labels, plus one.
@@ -66,12 +73,51 @@ def class_counts(labels: Labels, dtype: torch.dtype) -> Source:
     return Source(lambda rows: counts.log1p().expand(len(rows), -1), without.log1p())
 
 
-def feature_regression(pool: Pool, labels: Labels) -> Source:
-    """Kernel regression on the features. It is what the labels alone can tell."""
-    sphere, rows = Sphere(pool.features, _DIMENSIONS), labels.rows[:_FITTED]
-    survey = sphere(pool.features, sample(len(pool), _SURVEY, rows.device))
-    predict, held_out = _regression(sphere(pool.features, rows), labels, survey, _RIDGE)
-    return Source(lambda rows: predict(sphere(pool.features, rows)), held_out)
+def feature_points(pool: Pool) -> Points:
+    """The pool's features on the sphere, with more of their detail than a graph keeps."""
+    sphere = partial(Sphere(pool.features, _DIMENSIONS), pool.features)
+    if len(pool) > _SURVEY:
+        return sphere
+    return sphere(torch.arange(len(pool), device=pool.features.device)).__getitem__
+
+
+def feature_regression(points: Points, size: int, labels: Labels) -> Source:
+    """Kernel regression on the features of a pool of ``size`` rows."""
+    survey = points(sample(size, _SURVEY, labels.rows.device))
+    predict, held_out = _regression(points(labels.rows[:_FITTED]), labels, survey, _RIDGE)
+    return Source(lambda rows: predict(points(rows)), held_out)
+
+
+def linear_head(points: Points, labels: Labels) -> Source:
+    """Logistic regression on the features. It is what the labels alone would teach a last layer.
+
+    It is fitted to all labels, and at once to several folds that each lack some judged ones.
+    """
+
+    def design(rows: Tensor) -> Tensor:
+        return pad(points(rows), (0, 1), value=1.0)
+
+    x = design(labels.rows[:_HEAD_FITTED])
+    judged = torch.arange(labels.judged, device=x.device)
+    is_fitted = x.new_ones(len(x), _FOLDS + 1, 1)
+    is_fitted[judged, judged % _FOLDS] = 0.0
+    targets = one_hot(labels.classes[: len(x)], labels.num_classes).to(x.dtype).unsqueeze(1)
+    weights = _logistic(x, targets, is_fitted)
+    held_out = torch.tensordot(x[judged], weights, dims=1)[judged, judged % _FOLDS]
+    return Source(lambda rows: design(rows) @ weights[:, -1], held_out)
+
+
+def _logistic(x: Tensor, targets: Tensor, is_fitted: Tensor) -> Tensor:
+    """Return ``[d, fits, K]`` weights, by Nesterov's method under Böhning's bound on curvature."""
+    lengths, axes = (t.to(x) for t in torch.linalg.svd(x.cpu().double(), full_matrices=False)[1:])
+    z, rates = x @ axes.T, 1 / (lengths.square() / 2 + _HEAD_RIDGE).view(-1, 1, 1)
+    now = ahead = x.new_zeros(len(lengths), is_fitted.shape[1], targets.shape[2])
+    for step in range(_HEAD_STEPS):
+        errors = (torch.tensordot(z, ahead, dims=1).softmax(dim=2) - targets) * is_fitted
+        gradient = torch.tensordot(z.T, errors, dims=1) + _HEAD_RIDGE * ahead
+        before, now = now, ahead - rates * gradient
+        ahead = now + step / (step + 3) * (now - before)
+    return torch.tensordot(axes.T, now, dims=1)
 
 
 def smoothed_regression(view: Placed, labels: Labels) -> Source:

@@ -1,6 +1,6 @@
 """Several descriptions of the same examples, each with its graph."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from al_lightning.propagation.sources import Placed
 from al_lightning.propagation.sphere import sample
 
 _PROBES = 256  # examples whose distances tell two views apart
+_WATCHED = 32
 _SAME = 1e-3
 
 
@@ -59,9 +60,7 @@ class Views:
                 )
             view.graph.to_(features.device)
             placed = Placed(view.graph, indices, view.graph.nodes)
-            rows = torch.isin(indices.cpu(), view.probes).nonzero()[:, 0]
-            earlier = view.features[torch.searchsorted(view.probes, indices.cpu()[rows])]
-            if own is None and _same_geometry(earlier, features[rows].cpu()):
+            if own is None and _agree(view.probes, view.features, indices, features):
                 own = placed
             else:
                 others[str(number)] = placed
@@ -74,6 +73,44 @@ class Views:
             self._latest = None  # frees the old graph first
             self._latest = indices, sketch, Graph(features)
         return self._latest[2]
+
+
+class FeatureWatch:
+    """Notices from a few labelled rows that training leaves the features unchanged.
+
+    The labelled rows are in every round's pool, even where the others are drawn anew.
+    """
+
+    def __init__(self) -> None:
+        self.is_frozen = False
+        self._indices, self._features = torch.empty(0, dtype=torch.long), torch.empty(0, 0)
+        self._learnt = 0
+
+    def note(self, features: Tensor, indices: Tensor, rows: Tensor, learnt: int) -> None:
+        """Keep some ``rows`` of a model that has learnt so many labels."""
+        rows = rows[indices[rows].argsort()[:_WATCHED]]
+        self._indices, self._features = indices[rows].cpu(), features[rows].cpu()
+        self._learnt = learnt
+
+    def compare(self, features: Tensor, indices: Tensor, learnt: int) -> None:
+        """Set ``is_frozen``, if the model has learnt more since."""
+        if learnt != self._learnt:
+            self.is_frozen = _agree(self._indices, self._features, indices, features)
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = {"indices": self._indices, "features": self._features, "learnt": self._learnt}
+        return kept | {"is_frozen": self.is_frozen}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._indices, self._features = state["indices"].cpu(), state["features"].cpu()
+        self._learnt, self.is_frozen = state["learnt"], state["is_frozen"]
+
+
+def _agree(probes: Tensor, probed: Tensor, indices: Tensor, features: Tensor) -> bool:
+    """Whether those of the ascending ``probes`` that a pool holds lie there as they did."""
+    rows = torch.isin(indices.cpu(), probes).nonzero()[:, 0]
+    earlier = probed[torch.searchsorted(probes, indices.cpu()[rows])]
+    return _same_geometry(earlier, features[rows].cpu())
 
 
 def _same_geometry(first: Tensor, second: Tensor) -> bool:
