@@ -16,7 +16,7 @@ from al_lightning.callbacks.shares import Shares
 from al_lightning.data.examples import Examples
 from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import AUDIT
+from al_lightning.labels.records import AUDIT, TRAIN
 from al_lightning.propagation.prior import check_prior
 from al_lightning.propagation.propagator import MAX_INPUT_SIZE, Propagator
 from al_lightning.propagation.pseudo_labels import PseudoLabels
@@ -295,13 +295,9 @@ class PropagatedView(PoolView):
             pseudo = self._propagator.pseudo_labels(pool, self._rows(embedding.indices))
             if self._universe is not None:
                 pseudo = pseudo._replace(indices=torch.from_numpy(self._universe)[pseudo.indices])
-            new = [i for i in labels if i not in (self.trained_on or ())]
-            new = np.array(new, dtype=np.int64)[embedding.holds(new)].tolist()
-            expected = self._propagator.predicted(self._rows(new))
-            right = (expected == torch.tensor([labels[i] for i in new]))[expected >= 0]
             figures = {"pseudo_labels": float(len(pseudo.indices))}
-            if len(right):
-                figures["pseudo_label_acc"] = float(right.double().mean())
+            if right := self._latest_guesses_right(labels):
+                figures["pseudo_label_acc"] = sum(right) / len(right)
             return pseudo, figures if self._serves else {}
 
         return self.shares.on_rank_zero(spread)
@@ -318,6 +314,18 @@ class PropagatedView(PoolView):
             pool = self.pool(self._as_learnt(embedding), self.trained_on or {})
             guided = self._propagator.guide(pool, self._rows(embedding.indices))
             self._guided = embedding._replace(features=guided.features, outputs=guided.logits)
+
+    def _latest_guesses_right(self, labels: Mapping[int, Target]) -> list[bool]:
+        """The guesses were stored with the questions, so they outlast the run that made them."""
+        job = self.job
+        asked = [q for q in job.records.questions if q.purpose == TRAIN and q.id in job.ids]
+        answered = [(q, labels[i]) for q in asked if (i := job.ids.index(q.id)) in labels]
+        latest = max((q.round for q, _ in answered), default=0)
+        return [
+            job.task.target(q.guess) == label
+            for q, label in answered
+            if q.round == latest and q.guess is not None
+        ]
 
     def _as_learnt(self, embedding: Embedding) -> Embedding:
         """An untrained model's outputs say nothing."""

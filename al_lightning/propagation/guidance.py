@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from al_lightning.interpolation.distances import BLOCK
-from al_lightning.propagation.opinion import OWN, SMOOTHED_PRIOR, Opinion
+from al_lightning.propagation.opinion import OWN, PRIOR, SMOOTHED_PRIOR, Opinion
 from al_lightning.propagation.sources import Placed
 from al_lightning.propagation.sphere import Sphere, sample
 
@@ -26,14 +26,16 @@ def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
             earned[view] += weight
     total = sum(earned.values())
     shares = {view: w / total for view, w in earned.items() if w >= _LEAST_SHARE * total}
-    prior = opinion.sources.get(SMOOTHED_PRIOR) if len(pool.labeled) == 0 else None
-    if list(shares) == [OWN] and prior is None:
+    has_prior = len(pool.labeled) == 0 and SMOOTHED_PRIOR in opinion.sources
+    priors = [opinion.sources[name] for name in (PRIOR, SMOOTHED_PRIOR) if has_prior]
+    if list(shares) == [OWN] and not priors:
         return pool.features
 
     sphere = Sphere(pool.features, _DIMENSIONS)
 
     def side_by_side(rows: Tensor) -> Tensor:
-        parts = [] if prior is None else [prior.scores(rows).softmax(dim=1).sqrt_()]
+        scores = [prior.scores(rows) for prior in priors]
+        parts = [torch.add(*scores).softmax(dim=1).sqrt_()] if priors else []
         for name, share in shares.items():
             view = others.get(name)
             points = view.points(rows) if view else sphere(pool.features, rows)

@@ -21,7 +21,7 @@ _SPREAD_CLASSES = 256  # with more, spreading would cost most of the time and ad
 _HEAD_CLASSES = 64  # likewise for a linear head
 _HEAD_LABELS = 4  # per class. With fewer, a fold lacks too many to test a head fairly
 _BENEFIT_OF_DOUBT = 1.0  # log-odds, before any label, that the sources beat the labels alone
-_PRIOR_ODDS, _NOISE_ODDS = 0.5, -4.0  # likewise that a prior helps, and one that looks like noise
+_PRIOR_ODDS, _NOISE_ODDS = 0.5, -4.0  # likewise that a prior helps, and one that looks false
 # Weights before any label. These four sources give scores between about 0 and 1, and so need a
 # factor of log K. The others give logarithms.
 _USUAL_PER_LOG = {"features": 1.4, "model": 0.7, "smoothed": 2.0, "spread": 2.8}
@@ -103,10 +103,18 @@ def weigh(pool: Pool, found: dict[Name, Source], tests: Tests, *, is_learnt: boo
     best = fit(names)
     if PRIOR in found and len(pool.labeled):
         others = [name for name in names if name not in (PRIOR, SMOOTHED_PRIOR)]
-        without, odds = fit(others), _PRIOR_ODDS if SMOOTHED_PRIOR in found else _NOISE_ODDS
-        if without.loss + odds < best.loss:
+        is_plausible = SMOOTHED_PRIOR in found and not _is_contradicted(tests, PRIOR)
+        without = fit(others)
+        if without.loss + (_PRIOR_ODDS if is_plausible else _NOISE_ODDS) < best.loss:
             names, best = others, without
     heads = [name for name in names if name[0] == "head" and not (is_learnt and name[1] == OWN)]
     is_trusted = best.loss < fit([("counts", ""), *heads]).loss + _BENEFIT_OF_DOUBT
     weights = dict(zip(names, best.weights.tolist(), strict=True))
     return Opinion(pool, {name: found[name] for name in names}, weights, is_trusted)
+
+
+def _is_contradicted(tests: Tests, name: Name) -> bool:
+    """Whether the true classes score below the average class, by more than a standard error."""
+    scores = tests.scores[name].cpu()
+    leads = scores[torch.arange(len(scores)), tests.classes.cpu()] - scores.mean(dim=1)
+    return bool(leads.sum() < -leads.norm())

@@ -9,10 +9,16 @@ from torch.nn.functional import normalize
 from al_lightning.interpolation.distances import BLOCK
 from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.sources import Labels, Placed, Source
+from al_lightning.propagation.sphere import sample
 
 _REACH = 0.7
 _COHERENT = 0.08  # the correlation between neighbours, below which a prior looks like noise
 _COLUMNS = 32  # classes at a time
+_STAND_IN_LABELS = 3  # per class, up to which the prior stands in for a missing one
+_LEAST_MISSING = 1 / 8  # of the classes. The last few are those that the prior is wrong about
+_LEAST_SKILL = 0.25  # of the way from chance to always right, for a prior to stand in
+_CREDIT = 2  # right guesses that it is granted, as the first few labels prove little
+_SURVEY = 8192  # rows among which stand-ins are sought
 _FLOOR = 0.01  # of an even share, so that labels can overrule a probability of zero
 
 
@@ -74,6 +80,37 @@ def prior_sources(
         return given, None
     averaged = view.graph.smooth_(at_nodes, _REACH).clamp_(min=0)
     return given, source(lambda rows: view.at(rows, averaged))
+
+
+def with_stand_ins(labels: Labels, given: Source, smoothed: Source, size: int) -> Labels:
+    """Add the prior's clearest example of each class that has no label yet.
+
+    Otherwise the few classes with a label would spread over the whole pool. This needs a prior
+    that the labels bear out, and ends once a class without a label is likely not there at all.
+    """
+    classes, device = labels.num_classes, labels.rows.device
+    is_missing = labels.classes.bincount(minlength=classes) == 0
+    is_early = 0 < len(labels.rows) < _STAND_IN_LABELS * classes
+    if not (is_early and is_missing.sum() >= _LEAST_MISSING * classes):
+        return labels
+    scores = given.scores(labels.rows)
+    top, guesses = scores.max(dim=1)
+    right = (guesses == labels.classes)[top > scores.amin(dim=1)]
+    share = (int(right.sum()) + _CREDIT) / (len(right) + _CREDIT)
+    if share < _LEAST_SKILL + (1 - _LEAST_SKILL) / classes:
+        return labels
+    rows = sample(size, _SURVEY, device)
+    rows = rows[~torch.isin(rows, labels.rows)]
+    if len(rows) == 0:
+        return labels
+    best = (given.scores(rows) + smoothed.scores(rows)).topk(2)
+    margins = torch.zeros(len(rows), classes).to(best.values)
+    margins, clearest = margins.scatter_(1, best.indices[:, :1], -best.values.diff()).max(dim=0)
+    added = (is_missing & (margins > 0)).nonzero()[:, 0]
+    return labels._replace(
+        rows=torch.cat([labels.rows, rows[clearest[added]]]),
+        classes=torch.cat([labels.classes, added]),
+    )
 
 
 def _looks_like_noise(shares: Tensor, graph: Graph) -> bool:

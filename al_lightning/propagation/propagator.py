@@ -17,7 +17,7 @@ from al_lightning.propagation.opinion import (
     label_sources,
     weigh,
 )
-from al_lightning.propagation.prior import check_prior, prior_sources
+from al_lightning.propagation.prior import check_prior, prior_sources, with_stand_ins
 from al_lightning.propagation.pseudo_labels import PseudoLabels, most_confident
 from al_lightning.propagation.sources import Labels
 from al_lightning.propagation.sphere import sample
@@ -69,7 +69,6 @@ class Propagator:
         self._prior, self._serves = prior, pseudo_labels
         self._views, self._record, self._watch = Views(), TrackRecord(), FeatureWatch()
         self._trained_on: Tensor | None = None  # indices
-        self._guesses = torch.empty(0, dtype=torch.int32)  # by index
 
     def add_view(self, features: Tensor) -> None:
         """Add features that no label has shaped, with a row for each example of the data set."""
@@ -94,13 +93,11 @@ class Propagator:
         self._watch.compare(pool.features, indices, len(pool.labeled))
         with full_precision(indices.device):
             opinion = self._opinion(pool, indices)
-            table = opinion.logits()
-            self._note_guesses(table, indices)
             logits = pool.logits
             if logits is not None and not self._serves:
                 logits = model_with_prior(opinion)
             elif opinion.is_trusted or (logits is None and opinion.sources):
-                logits = with_model_(table, opinion)
+                logits = with_model_(opinion.logits(), opinion)
             features = pool.features
             if len(pool.labeled) == 0 or (self._serves and opinion.is_trusted):
                 features = guiding_features(opinion, self._views.others(features, indices))
@@ -112,11 +109,6 @@ class Propagator:
             logits=logits,
             pending=pool.pending,
         )
-
-    def predicted(self, indices: Tensor) -> Tensor:
-        """Return the classes that the last ``guide`` expected, and −1 where it had no opinion."""
-        guesses = torch.cat([self._guesses.long(), torch.tensor([-1])])
-        return guesses[indices.cpu().clamp(max=len(self._guesses))]
 
     def pseudo_labels(self, pool: Pool, indices: Tensor) -> PseudoLabels:
         """Return the unlabelled examples to train on, from the pool with its new labels."""
@@ -139,14 +131,12 @@ class Propagator:
     def state_dict(self) -> dict[str, Any]:
         return {
             "trained_on": self._trained_on,
-            "guesses": self._guesses,
             "record": self._record.state_dict(),
             "watch": self._watch.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._trained_on = None if state["trained_on"] is None else state["trained_on"].cpu()
-        self._guesses = state["guesses"].cpu()
         self._record.load_state_dict(state["record"])
         self._watch.load_state_dict(state["watch"])
 
@@ -158,10 +148,13 @@ class Propagator:
         labeled = indices[pool.labeled].cpu()
         trained_on = labeled if self._trained_on is None else self._trained_on
         labels = Labels.of(pool, labeled, cannot_judge=torch.isin(labeled, trained_on) & is_learnt)
-        found = label_sources(pool, {OWN: own, **others}, labels)
+        priors = {}
         if self._prior is not None:
-            found[PRIOR], smoothed = prior_sources(self._prior, indices, own, labels)
-            found |= {SMOOTHED_PRIOR: smoothed} if smoothed else {}
+            priors[PRIOR], smoothed = prior_sources(self._prior, indices, own, labels)
+            if smoothed:
+                priors[SMOOTHED_PRIOR] = smoothed
+                labels = with_stand_ins(labels, priors[PRIOR], smoothed, len(pool))
+        found = label_sources(pool, {OWN: own, **others}, labels) | priors
 
         scores = {name: source.held_out for name, source in found.items()}
         if is_learnt or pool.logits is None:
@@ -171,9 +164,3 @@ class Propagator:
         if ("model", OWN) in scores:  # it has seen the labels, so the regression stands in for it
             scores["model", OWN] = scores["features", OWN]
         return weigh(pool, found, Tests(scores, labels.classes[: labels.judged]), is_learnt=False)
-
-    def _note_guesses(self, logits: Tensor, indices: Tensor) -> None:
-        top, guesses = logits.max(dim=1)
-        guesses[top == logits.amin(dim=1)] = -1
-        self._guesses = torch.full((int(indices.max()) + 1,), -1, dtype=torch.int32)
-        self._guesses[indices.cpu()] = guesses.cpu().int()

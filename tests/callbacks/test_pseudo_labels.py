@@ -1,10 +1,12 @@
 """`pseudo_labels` and `prior` in a real Trainer. The method itself is in `tests/propagation`."""
 
+import re
 from pathlib import Path
 
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 from torch.utils.data import SubsetRandomSampler, TensorDataset
 
@@ -118,3 +120,47 @@ def test_a_prior_of_the_wrong_shape_costs_no_label():
     with pytest.raises(ValueError, match="prior"):
         Run(data={"oracle": oracle}, selection={"prior": torch.ones(90, 2) / 2}).fit()
     assert oracle.asked == []
+
+
+def test_without_pseudo_labels_a_prior_still_moves_the_first_query_to_its_rare_class():
+    prior = torch.eye(3)[(blobs().tensors[0][:, 3] > 1.2).long()]
+    oracles = Oracle(), Oracle()
+    for oracle, given in zip(oracles, (None, prior), strict=True):
+        Run(data={"oracle": oracle}, selection={"budget": 6, "prior": given}).fit()
+    plain, guided = (int(prior[oracle.asked, 1].sum()) for oracle in oracles)
+    assert guided > plain
+
+
+def test_each_round_logs_its_pseudo_labels_and_how_well_the_answers_were_predicted():
+    prior, logger = torch.eye(3)[torch.arange(90) % 3], CSVLogger("logs")
+
+    def contrary(indices):
+        return [(index + (place < 2)) % 3 for place, index in enumerate(indices)]
+
+    run = Run(data={"oracle": contrary}, selection=ON | {"prior": prior}, logger=logger).fit()
+    metrics = [record.metrics for record in run.selection.history]
+    assert metrics[0]["pseudo_label_acc"] == pytest.approx(4 / 6)
+    rows = read(f"{logger.log_dir}/metrics.csv")
+    for name in ("pseudo_labels", "pseudo_label_acc"):
+        logged = [float(row[f"al/{name}"]) for row in rows if row[f"al/{name}"]]
+        assert logged == pytest.approx([each[name] for each in metrics])
+
+
+def test_a_run_that_starts_anew_from_the_store_scores_the_same_guesses():
+    def metrics(budget):
+        run = Run(
+            data={"oracle": Oracle(), "store": "labels.db"}, selection=ON | {"budget": budget}
+        )
+        return run.fit().selection.history[-1].metrics
+
+    assert metrics(12)["pseudo_label_acc"] == metrics(12)["pseudo_label_acc"]
+
+
+def test_the_code_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs/pseudo-labels.md").read_text()
+    first, *others = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(first, names := {})
+    assert names["selection"].history[-1].metrics["val_acc"] > 0.85
+    for code in others:
+        exec(code, names)
+    assert (names["probabilities"].argmax(dim=1) == names["digits"]).float().mean() > 0.85
