@@ -70,7 +70,7 @@ def measure(source: str, seed: int) -> dict[str, list[float]]:
 
 
 def main() -> None:
-    parser = arguments(__doc__, results="propagation_peers", seeds=range(100, 105), sources=SOURCES)
+    parser = arguments(__doc__, results="propagation_peers", seeds=range(5), sources=SOURCES)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     one_thread()

@@ -1,7 +1,7 @@
 """Test accuracy of logistic regression on frozen features, with pseudo-labels and without.
 
-The rounds are those of ``frozen_features.py``, whose stored runs serve as the ones without. The
-head learns from as many pseudo-labels as ten epochs would draw, with the weight that one gives.
+The rounds are those of ``frozen_features.py``. The head learns from as many pseudo-labels as ten
+epochs would draw, with the weight that one gives.
 """
 
 import warnings
@@ -19,7 +19,7 @@ from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.propagator import Propagator
 from al_lightning.propagation.pseudo_labels import PseudoLabels, draw
 from al_lightning.selectors import KernelMaxiMin, Pool
-from benchmarks import awkward_pools, embedded, frozen_features, frozen_report, pools
+from benchmarks import awkward_pools, embedded, frozen_report, pools
 from benchmarks.data import Splits
 from benchmarks.harness import (
     RESULTS,
@@ -32,6 +32,7 @@ from benchmarks.harness import (
 )
 from benchmarks.pools import Task, draw_pool
 
+SEEDS = range(5)
 EPOCHS = 10
 EMBEDDED = ("trec", "agnews", "cifar10n")
 TASKS = pools.TASKS | {name: Task(name, 10 if name == "trec" else 5, 20) for name in EMBEDDED}
@@ -110,14 +111,14 @@ def measure(task: str, method: str, seed: int) -> dict[str, list[float]]:
     return figures
 
 
-def gains(tasks: list[str], curves: Curves) -> str:
+def gain_table(pairs: dict[str, tuple[int, np.ndarray, np.ndarray]]) -> str:
+    """From each pool's labels per round, and its curves with pseudo-labels and without."""
     rows = []
-    for task in (name for name in tasks if name in TASKS):
-        ours, theirs = curves(task, "with"), curves(task, "without")
-        worst, batch = int((ours - theirs).mean(axis=0).argmin()), TASKS[task].batch
+    for name, (batch, ours, theirs) in pairs.items():
+        worst = int((ours - theirs).mean(axis=0).argmin())
         rows.append(
             [
-                task,
+                name,
                 f"{batch} to {batch * ours.shape[1]}",
                 f"{theirs.mean():.1f}",
                 paired_gain(ours.mean(axis=1), theirs.mean(axis=1)),
@@ -127,6 +128,12 @@ def gains(tasks: list[str], curves: Curves) -> str:
         )
     header = ["Pool", "Labels", "Without", "Mean gain", "First round", "Last round", "Worst round"]
     return markdown_table(header, rows)
+
+
+def gains(tasks: list[str], curves: Curves) -> str:
+    return gain_table(
+        {t: (TASKS[t].batch, curves(t, "with"), curves(t, "without")) for t in tasks if t in TASKS}
+    )
 
 
 def two_per_class(tasks: list[str], curves: Curves) -> str:
@@ -185,7 +192,7 @@ def main() -> None:
     args = arguments(
         __doc__,
         results="pseudo_labels",
-        seeds=frozen_features.SEEDS,
+        seeds=SEEDS,
         tasks=TASKS | PRIOR_TASKS,
         tables=TABLES,
     ).parse_args()

@@ -123,7 +123,7 @@ def fit(
     learning = ActiveLearning(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
-        pseudo_labels=settings["pseudo_labels"],
+        pseudo_labels=_pseudo_labels(settings, has_prior=names is not None),
         candidates=_candidates(settings, len(inputs.pool)),
         embed=None if task.has_classes else Regressor.embed,
         prior=None if names is None else name_prior(inputs.pool, names),
@@ -154,6 +154,11 @@ def fit(
         except AwaitingLabels as waiting:
             return str(waiting)
     return None
+
+
+def _pseudo_labels(settings: dict[str, Any], *, has_prior: bool) -> bool:
+    """Only they carry a prior into the model, which would else fall behind the zero-shot one."""
+    return has_prior if settings["pseudo_labels"] == "auto" else settings["pseudo_labels"]
 
 
 def _candidates(settings: dict[str, Any], pool_size: int) -> int | None:

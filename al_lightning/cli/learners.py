@@ -13,11 +13,11 @@ from typing_extensions import override
 from al_lightning.features.stored import Features, sample
 from al_lightning.models.networks import Rescale, Standardize, network, suited_to
 from al_lightning.quality.head import tune_head
-from al_lightning.robust import RobustLoss
 from al_lightning.selectors import Pool
 from al_lightning.tasks import Task
 
 _MOST_UNLABELED = 8192  # that help to tune a head
+_FEW_LABELS = 2  # per class, below which a head is left free to learn pseudo-labels
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 _RIDGES = np.logspace(-5, 2, 15)  # times the number of features
 _PEAK = 5.0  # of a rate that falls to 0, over the rate that is held
@@ -99,6 +99,9 @@ class Classifier(Learner):
         data = cast(Any, self.trainer).datamodule
         job, labels = data.al_link.job(), self._labels
         size, head = len(self._pool), self._head
+        if len(data.al_targets.pseudo.indices) and len(labels) < _FEW_LABELS * len(head.bias):
+            self._centre = []  # the pseudo-labels know classes that the labels don't
+            return
         others = np.random.default_rng(0).choice(size, min(size, _MOST_UNLABELED), replace=False)
         pool = Pool(
             self._standardized([*labels, *np.setdiff1d(others, [*labels]).tolist()]),
@@ -108,9 +111,7 @@ class Classifier(Learner):
         )
         tally, ids = job.tally(), map(job.ids.__getitem__, labels)
         votes = tally.table({id_: row for row, id_ in enumerate(ids) if id_ not in tally.corrected})
-        # Pseudo-labels bring in the pool themselves, and need a head that is free to learn them.
-        robust = isinstance(self.loss, RobustLoss) or not len(data.al_targets.pseudo.indices)
-        weight, bias, self._strength = tune_head(pool, robust=robust, votes=votes)
+        weight, bias, self._strength = tune_head(pool, robust=True, votes=votes)
         head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         self._centre = [parameter.detach().clone() for parameter in head.parameters()]
 

@@ -193,7 +193,7 @@ class Config:
     query_size: int = 20
     audit: int = 0
     relabel: bool = False
-    pseudo_labels: bool = False
+    pseudo_labels: Any = "auto"
     candidates: Any = "auto"
     batch_size: int = 64
     seed: int = 0

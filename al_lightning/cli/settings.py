@@ -58,6 +58,7 @@ def check_values(settings: dict[str, Any]) -> None:
         "audit": 0,
     }.items():
         check_count(key, settings[key], minimum=least)
+    check_choice("value of `pseudo_labels`", settings["pseudo_labels"], ("auto", True, False))
     if settings["candidates"] not in ("auto", None):
         check_count("candidates", settings["candidates"], minimum=settings["query_size"])
     if settings["audit"] >= settings["budget"]:

@@ -140,6 +140,7 @@ def test_a_test_folder_that_is_no_class_is_named(photos):
 
 
 def test_texts_keep_their_labels_when_rows_move_and_a_correction_is_trained_on(texts):
+    texts += " pseudo_labels=false"
     call(texts)
     fill("outputs/texts/labels/round-000.csv", lambda row: TEXTS[row["text"]])
     write_texts(["purr purr, a new row", *reversed(TEXTS)])
@@ -266,6 +267,17 @@ def test_class_names_give_a_model_before_any_label(texts):
     guesses = {row["text"]: row["prediction"] for row in read("outputs/texts/predictions.csv")}
     assert np.mean([guesses[text] == names[name] for text, name in TEXTS.items()]) > 0.8
     assert SavedModel("outputs/texts/model.pt").predict(list(guesses)) == list(guesses.values())
+
+
+@pytest.mark.parametrize("override", ["", "pseudo_labels=false"])
+def test_by_default_the_model_keeps_the_classes_that_only_their_names_know(texts, override):
+    rows = [["text", "label"], ["purr", "purr"], *([text, ""] for text in TEXTS)]
+    Path("texts.csv").write_text(spreadsheets.text(rows))
+    call(f"{texts} data.classes=[purr,bark,sum] budget=1 {override}")
+    names = dict(zip(stand_ins.WORDS, ["purr", "bark", "sum"], strict=True))
+    rest = read("outputs/texts/predictions.csv")
+    right = np.mean([row["prediction"] == names[TEXTS[row["text"]]] for row in rest])
+    assert right < 0.7 if override else right > 0.8
 
 
 @pytest.mark.parametrize("override", ["data.prior=false", "data.classes=[1,2,3]"])
