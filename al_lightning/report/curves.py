@@ -135,6 +135,7 @@ def draw(groups: list[Group], file_format: str) -> bytes | None:
             low, high = mean - error, mean + error
             axes.fill_between(group.labels, low, high, color=line.get_color(), alpha=0.2, lw=0)
         axes.set(xlabel="Labels", ylabel=measure.name + " (%)" * (not measure.is_error))
+        axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="upper right" if measure.is_error else "lower right", frameon=False)
