@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -72,8 +74,8 @@ def test_paper_scores_and_batches_equal_refitting(score, classes, p):
 
 
 @pytest.mark.parametrize("labels", [6, 18])  # with and without the coverage factor
-@pytest.mark.parametrize("p", [1, 2])
-def test_damped_equals_a_dense_reference(p, labels):
+@pytest.mark.parametrize(("p", "share"), [(1, 1), (2, 1), (1, 0.125)])
+def test_damped_equals_a_dense_reference(p, share, labels):
     x = noise(150, 24)
     x[-2:] = x[20] + 0.01 * noise(2, 24, seed=1)
     group = torch.arange(150)
@@ -86,6 +88,9 @@ def test_damped_equals_a_dense_reference(p, labels):
     weights = g * (chances / (3 * chances.mean(0) + 0.05)).sum(1) / group.bincount()[group]
     weights[:labels] = 0
     t, others, similarity = min(1, labels / 15), group[:, None] != group, (-k.log().square()).exp()
+    # Among thin candidates, a point's own term counts as far as it may be alone in a rare class.
+    pool.share, own = share, (1 - share) * math.exp(-(150 - labels) / 21)
+    others = others.double().clamp(min=own)
 
     def reference(rows):
         c = k - k[:, rows] @ torch.linalg.solve(ridged(k, rows), k[rows])

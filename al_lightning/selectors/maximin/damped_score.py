@@ -63,7 +63,8 @@ class DampedSearch:
             copies = NearCopies.among(between)
 
             def over_others(terms: Tensor) -> Tensor:
-                kept = terms.gather(1, copies.nearest) * (1 - left_out * copies.mask)
+                kept = terms.gather(1, copies.nearest)
+                kept -= left_out * kept * copies.mask
                 return terms.scatter_(1, copies.nearest, kept) @ weights
 
             gains = None
