@@ -74,6 +74,28 @@ def test_text(example):
     assert accuracy[18] > 0.7
 
 
+def last_estimate(output):
+    return float(re.findall(r"estimated_[a-z1]+ ([\d.]+)", output)[-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [("multilabel", 0.85, 1), ("regression", 40, 70), ("segmentation", 0.9, 1)],
+)
+def test_a_task_s_example(example, name, low, high):
+    assert low < last_estimate(example(f"{name}.py")) <= high
+
+
+def test_tagging(example):
+    lines = (
+        "".join(f"{word} {'O' if word[-1] in '.0123456789' else kind}\n" for word in text.split())
+        for text, kind in stand_ins.sentences(60)
+    )
+    Path("train.conll").write_text("\n".join(lines))
+    stand_ins.write_text_backbone("encoder")
+    assert last_estimate(example("tagging.py", "train.conll --encoder encoder --budget 40")) > 0.4
+
+
 def test_the_oracle_in_the_docs():
     (code,) = re.findall(
         r"```python\n(from pathlib.*?)```", (ROOT / "docs/trainer.md").read_text(), re.S

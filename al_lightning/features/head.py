@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from types import CodeType
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from al_lightning.features.batches import LABEL_KEYS, FieldPath, field_at, fields
+from al_lightning.features.gradients import MOST_LAYERS, with_gradients
 from al_lightning.features.tracing import (
     Leave,
     Route,
@@ -86,7 +88,13 @@ def find_head(
             f"its last nn.Linear gives {shape} for {size} examples, not a row each. If it labels "
             "each token, pass task='tagging' to the data module"
         )
-    return lambda batch: tuple(part.flatten(1) for part in head(batch))
+    layers = trace.row_layers[-MOST_LAYERS:] if task.uses_gradients else ()
+
+    def rows(batch: Any) -> tuple[Tensor, ...]:
+        pair = with_gradients(layers, partial(head, batch)) if len(layers) > 1 else head(batch)
+        return tuple(part.flatten(1) for part in pair)
+
+    return rows
 
 
 def find_loss(module: LightningModule, batch: Any, path: FieldPath | None, task: Task) -> Loss:

@@ -53,6 +53,7 @@ class Trace(NamedTuple):
         repeats: How often its layer had run by then.
         pooler: Where the head scores every token, the layer that keeps one token's logits.
         loss: The function that was given the labels.
+        row_layers: The linear layers up to the head that were given one row for each example.
     """
 
     head: _Call
@@ -61,6 +62,7 @@ class Trace(NamedTuple):
     logits: Tensor
     returned: Any
     loss: Loss
+    row_layers: tuple[nn.Module, ...] = ()
 
 
 def forward_routes(module: LightningModule, batch: Any, path: FieldPath) -> Iterator[Route]:
@@ -222,7 +224,11 @@ def _head_among(
             pooler, logits = outer.layer, logits[torch.arange(len(tokens)), tokens]
             break
     repeats = sum(call.layer is head.layer for call in calls[: at + 1])
-    return Trace(head, repeats, pooler, logits, returned, loss)
+    rows = (
+        c for c in calls[: at + 1] if c.input is not None and c.input.shape[:-1] == (len(logits),)
+    )
+    layers = dict.fromkeys(call.layer for call in rows if isinstance(call.layer, nn.Linear))
+    return Trace(head, repeats, pooler, logits, returned, loss, tuple(layers))
 
 
 def _with_adapter(calls: list[_Call], at: int) -> int:

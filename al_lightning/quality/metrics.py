@@ -1,14 +1,14 @@
 """F1, RMSE and mean IoU on the pool, from an audit, each with a 95% interval.
 
-Each metric is a function of sums over examples. Its standard error comes from the jackknife, on a
-scale where it has no bounds, and the interval from Student's t.
+Each metric is a function of sums over examples. Its standard error comes from the jackknife, and
+the interval from Student's t.
 """
 
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import stdtrit
 
 from al_lightning.quality.arrays import Floats
 
@@ -41,8 +41,9 @@ def estimate_rmse(errors: Floats) -> Interval | None:
     if len(squares) < 2 or not np.isfinite(squares).all():
         return None
     sums = np.hstack([squares, np.ones_like(squares)])
-    low, high = _jackknife(sums, lambda sums: np.log(sums[:, 0] / sums[:, 1] + 1e-300) / 2)
-    return float(np.sqrt(squares.mean())), float(np.exp(low)), float(np.exp(min(high, 700)))
+    centre, radius = _jackknife(sums, lambda sums: np.log(sums[:, 0] / sums[:, 1] + 1e-300) / 2)
+    low, high = np.exp([centre - radius, min(centre + radius, 700)]).tolist()
+    return float(np.sqrt(squares.mean())), low, high
 
 
 def _share(parts: Floats, wholes: Floats) -> Interval | None:
@@ -59,20 +60,22 @@ def _share(parts: Floats, wholes: Floats) -> Interval | None:
 
     def metric(sums: Floats) -> Floats:
         part, whole = np.hsplit(sums, 2)
-        margin = 0.1 / len(parts)
-        return logit((part / whole).mean(axis=1).clip(margin, 1 - margin))
+        return (part / whole).mean(axis=1)
 
-    low, high = expit(_jackknife(sums, metric))
-    return value, min(value, float(low)), max(value, float(high))
+    # Wilson's interval, for the size of a plain sample that would be as exact.
+    centre, radius = _jackknife(sums, metric)
+    pull = radius**2 / (centre * (1 - centre))
+    ends = centre + pull / 2 + np.array([-1, 1]) * np.sqrt(radius**2 + pull**2 / 4)
+    low, high = (ends / (1 + pull)).tolist()
+    return value, min(value, low), max(value, high)
 
 
 def _jackknife(terms: Floats, metric: Callable[[Floats], Floats]) -> tuple[float, float]:
-    """The ends of the interval for ``metric``, which takes rows of sums of ``terms``."""
+    """The centre and radius of the interval for ``metric``, a function of sums of ``terms``."""
     count, total = len(terms), terms.sum(axis=0, keepdims=True)
     left_out = metric((total - terms).clip(min=0))
     squares = np.square(left_out - left_out.mean())
     # Where a few examples make most of the variance, that is itself known badly (Satterthwaite).
     freedom = np.clip(2 * squares.sum() ** 2 / max(count * squares.var(), 1e-300), 2, count - 1)
     radius = stdtrit(freedom, 0.975) * np.sqrt((count - 1) * squares.mean())
-    centre = float(metric(total)[0])
-    return centre - radius, centre + radius
+    return float(metric(total)[0]), float(radius)

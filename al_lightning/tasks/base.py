@@ -96,6 +96,7 @@ class Task(ABC):
     label_keys: ClassVar[tuple[str, ...]] = ()  # more names for the label's field
     fewest_classes: ClassVar[int] = 2
     has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
+    uses_gradients: ClassVar[bool] = False  # as features, in place of the head's input
     has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
 
     def __init__(self, classes: Classes | None = None, given: Sequence[Any] | None = None) -> None:

@@ -33,7 +33,7 @@ class Regression(Task):
     name, metric, lower_is_better = "regression", "rmse", True
     expected = "a number for each of the model's outputs"
     label_keys = ("value", "score")
-    fewest_classes, has_classes = 1, False
+    fewest_classes, has_classes, uses_gradients = 1, False, True
 
     @override
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
