@@ -1,7 +1,7 @@
 """Test accuracy of logistic regression on frozen features, as each selector buys labels.
 
 Every finished run is stored, so the command resumes where it stopped. Once the default results file
-holds every run, the tables and curves of docs/selection-benchmarks.md are rewritten from it.
+holds every run, the table and curves of docs/benchmarks/selection.md are rewritten from it.
 """
 
 import itertools

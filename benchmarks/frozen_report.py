@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.harness import markdown_table, mean_and_error, paired_gain
 from benchmarks.pools import TASKS
 
-PAGE = Path(__file__).parents[1] / "docs" / "selection-benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks" / "selection.md"
 OURS = "KernelMaxiMin"
 BASELINES = ("Entropy", "CoreSet", "Badge", "TypiClust")
 BASELINE_TASKS = ("mnist-small", "fashion-small", "resnet-small", "mnist-rare")
@@ -18,18 +18,13 @@ Curves = dict[tuple[str, str], list[list[float]]]  # (pool, selector) to [seed][
 
 
 def write(curves: Curves, peers: list[str]) -> None:
-    """Replace the text between each table's pair of comments, and redraw the picture."""
-    text = PAGE.read_text(encoding="utf-8")
-    tables = {
-        "lead": _lead(curves, peers),
-        "accuracy": _accuracy(curves, peers),
-        "baselines": _baselines(curves),
-    }
-    for name, table in tables.items():
-        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-        text = re.sub(f"{start}.*{end}", f"{start}\n{table}\n{end}", text, flags=re.DOTALL)
+    """Replace the page's table, redraw its picture, and print the tables that it leaves out."""
+    table = f"<!-- lead -->\n{_lead(curves, peers)}\n<!-- /lead -->"
+    text = re.sub("(?s)<!-- lead -->.*<!-- /lead -->", table, PAGE.read_text(encoding="utf-8"))
     PAGE.write_text(text, encoding="utf-8")
-    _figure(curves, peers).savefig(PAGE.parent / "figures" / "selection-curves.png", dpi=80)
+    _figure(curves, peers).savefig(PAGE.parents[1] / "figures" / "selection-curves.png", dpi=80)
+    print(_accuracy(curves, peers), "Our baselines less scikit-activeml's:", sep="\n\n")
+    print(_baselines(curves))
 
 
 def _means(curves: Curves, task: str, name: str) -> list[float]:
