@@ -5,16 +5,19 @@ BIN := $(VENV)/bin
 OLDEST := $(abspath $(VENV))/oldest
 PARALLEL := -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest bench-setup
+.PHONY: demo test docs test-oldest bench-setup
 
 demo: $(VENV)/.base
 	$(BIN)/al-lightning run
 
-test: $(VENV)/.dev
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest $(PARALLEL)
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 # The tests that drive a Trainer, on the oldest torch and Lightning that we support.
 test-oldest: $(OLDEST)/.done
@@ -22,6 +25,7 @@ test-oldest: $(OLDEST)/.done
 
 bench-setup: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/pip install -q --no-deps bmdal_reg dill
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -26,7 +26,7 @@ class RobustLoss(nn.Module):
     It remembers how the network scored its last few hundred examples. Once the network beats
     chance, the labels that it contradicts most firmly are set aside, and those examples train
     weakly on their predicted class. Before that, in eval mode, and for logits that need no
-    gradient, it returns the mean of the base loss. ``docs/robust-paper.md`` has the whole rule.
+    gradient, it returns the mean of the base loss. ``docs/papers/robust.md`` has the whole rule.
 
     Args:
         base: ``"hinge"`` is (M − o)₊, where o is the label's log-odds and M = 1 + ln(C − 1)/2.

@@ -1,4 +1,16 @@
-"""The convex program of Robust Active Learning (Ghafarian and Sadoghi Yazdi, eq. 60-71)."""
+"""The convex program of Robust Active Learning (Ghafarian and Sadoghi Yazdi, eq. 60-71).
+
+Each candidate has a copy that stands for querying it. Z = [[G, z], [zᵀ, 1]] ⪰ 0 ranges over the
+labelled points L, the candidates U and the copies. a is diag(G) on the points, and q is z on the
+copies::
+
+    min over (Z, p), max over α of   αᵀ(a, 0) − αᵀ(K ⊙ G)α / 2λ + (λₒ/2) ‖p‖² + b
+    on L:  a + p = 1,  y ⊙ z = a     on U:  a + p + q = 1,  |z| ≤ a     on copies:  diag(G) = q
+    Σ q = b,   Σ p ≤ 0.1 |L| + 0.05 |U|,   Σ p on L ≤ 0.1 |L|
+    α in [0, 1] on the points, and in [−1, 1] on the copies
+
+The b largest q are queried. The objective is flat in q, so two solvers may pick other examples.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,15 @@
-"""The two-class Simple-Complex problem (eq. 7): alternation, and the relaxation of Theorem 3."""
+"""The two-class Simple-Complex problem (eq. 7): alternation, and the relaxation of Theorem 3.
+
+For fixed shares p, f is a weighted SVM. For fixed f and the delta kernel, pᵢ = (lᵢ − τ)/λₒ within
+[0, 1], with τ the least value ≥ 0 that meets the budget. Both steps are exact, so J never rises.
+
+The relaxation replaces (y ⊙ h)(y ⊙ h)ᵀ, where h = 1 − p, by a matrix H::
+
+    minimise  t + Σ ξᵢ + (λₒ/2) ‖fₒ‖²     over t, H, fₒ and η, ξ ≥ 0,  with s = h + η − ξ
+    [[K ⊙ H, s], [sᵀ, 2t/λ]] ⪰ 0,   [[H, y ⊙ h], [(y ⊙ h)ᵀ, 1]] ⪰ 0,   diag(H) = h,   Σ p ≤ nₒ
+
+Its value never exceeds J: for any feasible p, H = (y ⊙ h)(y ⊙ h)ᵀ + diag(h − h²) costs no more.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

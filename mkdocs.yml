@@ -1,0 +1,75 @@
+site_name: al-lightning
+site_description: Deep active learning as one callback for PyTorch Lightning
+site_dir: build/site
+strict: true
+use_directory_urls: false # so that the site can be read from disk
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets: { check_paths: true }
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - trainer.md
+      - labelling-page.md
+      - labelling.md
+      - pseudo-labels.md
+      - noisy-labels.md
+      - accuracy.md
+      - large-pools.md
+  - Other tasks:
+      - multilabel.md
+      - regression.md
+      - tagging.md
+      - segmentation.md
+  - Reference:
+      - reference.md
+      - command.md
+      - method.md
+      - changelog.md
+  - Benchmarks and papers:
+      - benchmarks/index.md
+      - benchmarks/selection.md
+      - benchmarks/training.md
+      - benchmarks/pseudo-labels.md
+      - benchmarks/noisy-labels.md
+      - benchmarks/audit.md
+      - benchmarks/tasks.md
+      - benchmarks/labelling-page.md
+      - benchmarks/large-pools.md
+      - benchmarks/command.md
+      - papers/maximin.md
+      - papers/relu-head.md
+      - papers/robust.md
+  - For maintainers:
+      - architecture.md
+      - formats.md
