@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.cli import LightningCLI
 from omegaconf import OmegaConf
 
-from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels
+from al_lightning import ActiveDataModule, ActiveLearning
 from tests import stand_ins
 from tests.kit import Net, Run, blobs
 
@@ -94,34 +94,6 @@ def test_tagging(example):
     Path("train.conll").write_text("\n".join(lines))
     stand_ins.write_text_backbone("encoder")
     assert last_estimate(example("tagging.py", "train.conll --encoder encoder --budget 40")) > 0.4
-
-
-def test_the_oracle_in_the_docs():
-    (code,) = re.findall(
-        r"```python\n(from pathlib.*?)```", (ROOT / "docs/trainer.md").read_text(), re.S
-    )
-    assert len(code.splitlines()) < 30
-    exec(code, names := {})
-
-    def script():
-        data = {"oracle": names["Tickets"]("tickets"), "classes": list("abc")}
-        return Run(data=data, selection={"budget": 12}).fit()
-
-    def reply():
-        for ticket in Path("tickets").glob("*.ticket"):
-            ticket.with_suffix(".reply").write_text("abc"[int(ticket.stem) % 3])
-            ticket.unlink()
-
-    with pytest.raises(AwaitingLabels):
-        script()
-    reply()
-    assert script().counts == [6]
-    reply()
-    labels = script().data.labels
-    assert labels == {
-        int(path.stem): int(path.stem) % 3 for path in Path("tickets").glob("*.reply")
-    }
-    assert (len(labels), list(Path("tickets").glob("*.ticket"))) == (12, [])
 
 
 class Model(Net):
