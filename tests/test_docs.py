@@ -37,7 +37,9 @@ def test_the_tutorial(capsys):
     with Path("labels.csv").open(encoding="utf-8-sig") as file:
         exported = {int(row["id"]): int(row["label"]) for row in csv.DictReader(file)}
     assert exported == {index: names["train_set"][index][1] for index in names["asked"]}
-    assert "180" in Path("report.html").read_text(encoding="utf-8")
+    assert f"{names['last']['estimated_acc']:.1%}" in Path("report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/trainer.md"])

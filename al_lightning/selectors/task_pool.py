@@ -13,6 +13,7 @@ from al_lightning.selectors.uncertainty import doubt
 _BLOCK = 2**20  # numbers per step, so that no copy as large as the pool is made
 _LEAST_DOUBT = 1e-6  # keeps every row within a sample's reach
 _LEAST_SHARE = 0.05  # of an even share, so that no class weighs over 20 times an average one
+_SHARPNESS = 4  # means over many pixels differ little between images
 
 
 class TaskPool(Pool):
@@ -55,31 +56,46 @@ def label_uncertainty(logits: Tensor) -> Uncertainty:
     return Uncertainty(*torch.cat(rows, dim=1))
 
 
-def summarize_items(features: Tensor, logits: Tensor, where: Tensor) -> tuple[Tensor, Tensor]:
+def summarize_items(
+    features: Tensor, logits: Tensor, where: Tensor, *, by_doubt: bool
+) -> tuple[Tensor, Tensor]:
     """Reduce the tokens or pixels of each example to a row of features and a row of figures.
 
-    The features are the items' mean, weighted by doubt. The figures are the number of items, their
-    mean doubt and entropy, and how that doubt falls on the classes.
+    The figures are the number of items, their mean doubt and entropy, and for each class its mean
+    probability, and the same weighted by doubt.
 
     Args:
         features: ``[examples, items, d]``.
         logits: ``[examples, items, classes]``.
         where: ``[examples, items]``, true for the items that get a label.
+        by_doubt: Whether the mean of the items' features is weighted by their doubt.
     """
     logits = logits.float().masked_fill(~where[..., None], 0)
     count = where.sum(dim=1, keepdim=True).clamp(min=1)
-    g = (doubt(logits.flatten(0, 1)).view_as(where) + _LEAST_DOUBT) * where
+    even = (where / count)[:, None]
+    g = (doubt(logits.flatten(0, 1)).view_as(even) + _LEAST_DOUBT) * even
     p = logits.softmax(dim=2)
-    entropy = (-p.xlogy(p).sum(dim=2) * where).sum(dim=1, keepdim=True)
-    total = g.sum(dim=1, keepdim=True)
-    shares = (g / total.clamp(min=_LEAST_DOUBT))[:, None]
+    margin, entropy = g.sum(dim=2), (even @ -p.xlogy(p)).sum(dim=2)
+    shares = g / margin[:, None].clamp(min=_LEAST_DOUBT) if by_doubt else even
     mean = (shares @ features.float().masked_fill(~where[..., None], 0))[:, 0]
-    return mean, torch.cat([count, total / count, entropy / count, (shares @ p)[:, 0]], dim=1)
+    return mean, torch.cat([count, margin, entropy, (even @ p)[:, 0], (g @ p)[:, 0]], dim=1)
 
 
-def item_uncertainty(figures: Tensor) -> Uncertainty:
-    """From the figures that ``summarize_items`` gives."""
+def word_uncertainty(figures: Tensor) -> Uncertainty:
+    """A text's label teaches by its mean doubt, and the text matters by its summed doubt."""
     finite_matrix("logits", figures)
     count, margin, entropy = figures[:, :3].T
-    g = (margin * count).clamp(min=_LEAST_DOUBT)
-    return Uncertainty(margin, entropy, g, g)
+    g = margin.clamp(min=_LEAST_DOUBT)
+    return Uncertainty(margin, entropy, g, g * count)
+
+
+def pixel_uncertainty(figures: Tensor) -> Uncertainty:
+    """An image counts by its doubt about each class, over that class's share of all pixels.
+
+    Mean IoU weighs all classes alike, so a pixel of a rare class matters more.
+    """
+    finite_matrix("logits", figures)
+    chances, doubts = figures[:, 3:].chunk(2, dim=1)
+    g = doubts @ (1 / (chances.mean(dim=0) * chances.shape[1] + _LEAST_SHARE))
+    g = ((g / g.max()) ** _SHARPNESS).clamp(min=_LEAST_DOUBT)
+    return Uncertainty(figures[:, 1], figures[:, 2], g, g)

@@ -160,7 +160,8 @@ class Segmentation(Task):
             interpolate(part, grid, mode="nearest-exact").flatten(2).transpose(1, 2)
             for part in (features, as_logits(outputs))
         )
-        return summarize_items(features, logits, logits.new_ones(logits.shape[:2]).bool())
+        every_pixel = logits.new_ones(logits.shape[:2]).bool()
+        return summarize_items(features, logits, every_pixel, by_doubt=False)
 
     @override
     def predictions(self, outputs: Tensor, where: Tensor | None) -> list[Tensor]:
@@ -179,9 +180,9 @@ class Segmentation(Task):
         targets: Sequence[Any],
         **options: Any,
     ) -> Pool:
-        from al_lightning.selectors.task_pool import TaskPool, item_uncertainty
+        from al_lightning.selectors.task_pool import TaskPool, pixel_uncertainty
 
-        uncertainty = None if outputs is None else item_uncertainty(outputs)
+        uncertainty = None if outputs is None else pixel_uncertainty(outputs)
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override

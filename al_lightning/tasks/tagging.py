@@ -149,7 +149,7 @@ class Tagging(Task):
         from al_lightning.selectors.task_pool import summarize_items
 
         assert where is not None
-        return summarize_items(features, as_logits(outputs, dim=2), where)
+        return summarize_items(features, as_logits(outputs, dim=2), where, by_doubt=True)
 
     @override
     def predictions(self, outputs: Tensor, where: Tensor | None) -> list[Tensor]:
@@ -165,9 +165,9 @@ class Tagging(Task):
         targets: Sequence[Any],
         **options: Any,
     ) -> Pool:
-        from al_lightning.selectors.task_pool import TaskPool, item_uncertainty
+        from al_lightning.selectors.task_pool import TaskPool, word_uncertainty
 
-        uncertainty = None if outputs is None else item_uncertainty(outputs)
+        uncertainty = None if outputs is None else word_uncertainty(outputs)
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override

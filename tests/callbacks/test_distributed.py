@@ -88,6 +88,7 @@ def test_two_nodes_pick_as_one_process_does_and_a_sharded_model_as_a_whole_one(t
             agents.append(stack.enter_context(subprocess.Popen(command, cwd=node, **options)))
             stack.callback(agents[-1].terminate)
         alone = {name: two_node_job.picks(name) for name in two_node_job.JOBS}
+        alone |= two_node_job.task_picks()
         for node, agent in enumerate(agents):
             assert agent.wait(400) == 0, Path(f"{node}.log").read_text()[-5000:]
 

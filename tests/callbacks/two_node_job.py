@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,9 +11,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import nn
 from torch.distributed import fsdp
+from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveLearning, selectors
 from al_lightning.callbacks.shares import Shares
+from tests.callbacks import test_tasks
 from tests.kit import Net, Oracle, Run, Validated, blobs
 
 LARGE = 8001
@@ -48,6 +51,19 @@ def picks(name, **trainer):
     return run.fit().data.labeled_indices
 
 
+def task_picks(**trainer):
+    """For each other task, the picks of a model that doesn't learn, and the audit's estimate."""
+    found = {}
+    for job, (task, metric) in test_tasks.JOBS.items():
+        x, y, model = test_tasks.made(job)
+        model.configure_optimizers = partial(torch.optim.SGD, list(model.parameters()), lr=0)
+        data = {"train": TensorDataset(x, y), "task": task}
+        run = Run(model=model, data=data, selection={"audit": 6}, max_epochs=1, **trainer).fit()
+        estimate = run.selection.history[-1].metrics[f"estimated_{metric}"]
+        found[job.__name__] = [run.data.labeled_indices, round(estimate, 3)]
+    return found
+
+
 def trained(model, strategy, *callbacks, **fit):
     # The first rank has three batches of the pool, and the second has two.
     data = {"train": blobs(33), "val": blobs(8), "query_batch_size": 8}
@@ -64,6 +80,7 @@ if __name__ == "__main__":
     Shares.serve = lambda self, indices: fetched.append(len(indices)) or serve(self, indices)
     found = {"whole": picks("whole", strategy="ddp", num_nodes=2), "fetched": sum(fetched)}
     found |= {name: picks(name, strategy="ddp", num_nodes=2) for name in JOBS if name != "whole"}
+    found |= task_picks(strategy="ddp", num_nodes=2)
     if CAN_SHARD:
         saver = ModelCheckpoint(sys.argv[1], "{step}", save_top_k=-1, every_n_train_steps=3)
         found["replicated"] = trained(Validated(), "ddp")
