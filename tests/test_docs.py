@@ -6,10 +6,13 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveLearning, AwaitingLabels
 from al_lightning.cli import main
+from tests.callbacks import test_tasks
 from tests.kit import Net, Oracle, Run, Validated, blobs
 
 ROOT = Path(__file__).parents[1]
@@ -85,6 +88,15 @@ def test_an_oracle_of_your_own():
         int(path.stem): int(path.stem) % 3 for path in Path("tickets").glob("*.reply")
     }
     assert (len(labels), list(Path("tickets").glob("*.ticket"))) == (12, [])
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression", "tagging", "segmentation"])
+def test_a_task_s_page(task):
+    x, y, model = test_tasks.made(getattr(test_tasks, task))
+    code = blocks(f"docs/{task}.md")[0].replace("audit=100", "audit=10")  # the pool holds 40
+    names = run(code, train_set=TensorDataset(x, y), model=model, oracle=lambda rows: y[rows])
+    labels = names["data"].labels
+    assert np.array_equal([labels[index] for index in range(len(y))], y)
 
 
 def test_using_a_selector():

@@ -44,7 +44,11 @@ class TaskPool(Pool):
 
 
 def label_uncertainty(logits: Tensor) -> Uncertainty:
-    """From one logit for each class that may apply."""
+    """From one logit for each class that may apply.
+
+    Every candidate has the same doubt. Where people disagree on the labels, the least sure examples
+    teach less than random ones do.
+    """
     finite_matrix("logits", logits)
     rows = []
     for block in logits.split(max(1, _BLOCK // logits.shape[1])):
@@ -52,7 +56,8 @@ def label_uncertainty(logits: Tensor) -> Uncertainty:
         other = torch.sigmoid(-sure)  # the chance of the less likely side
         variance = (other * (1 - other)).sum(dim=1).clamp(min=_LEAST_DOUBT)
         entropy = (softplus(-sure) + sure * other).sum(dim=1)
-        rows.append(torch.stack([2 * other.amax(dim=1), entropy, variance, variance]))
+        even = torch.ones_like(variance)
+        rows.append(torch.stack([2 * other.amax(dim=1), entropy, even, variance]))
     return Uncertainty(*torch.cat(rows, dim=1))
 
 

@@ -1,9 +1,15 @@
-"""The summaries of tokens and pixels, against loops over single items."""
+"""What the other tasks select by, against slow loops."""
 
 import pytest
 import torch
 
-from al_lightning.selectors.task_pool import pixel_uncertainty, summarize_items, word_uncertainty
+from al_lightning.selectors import KernelMaxiMin
+from al_lightning.selectors.task_pool import (
+    TaskPool,
+    pixel_uncertainty,
+    summarize_items,
+    word_uncertainty,
+)
 
 
 def items(seed):
@@ -39,3 +45,30 @@ def test_an_image_s_features_and_weights(seed):
     g = torch.stack([(doubts(z) * (z.softmax(dim=1) / (shares + 0.05)).sum(1)).mean() for z in own])
     assert torch.allclose(pixel_uncertainty(figures).weights, (g / g.max()) ** 4, atol=1e-4)
     assert torch.allclose(means, features.nanmean(dim=1), atol=1e-4)
+
+
+def slow_lcmd(points, taken, count):
+    taken = list(taken)
+    for _ in range(count):
+        squares, owner = torch.cdist(points, points[taken]).square().min(dim=1)
+        largest = max(range(len(taken)), key=lambda cluster: squares[owner == cluster].sum())
+        taken.append(int((squares * (owner == largest)).argmax()))
+    return taken[-count:]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_regression_picks_the_farthest_point_of_the_largest_cluster(seed):
+    torch.manual_seed(seed)
+    points = torch.randn(200, 12).double() * torch.rand(200, 1)
+    pool = TaskPool("regression", points, [4, 9], None, 2, keeps_lengths=True, pending=[11])
+    expected = slow_lcmd(points, [4, 9, 11], 15)
+    assert KernelMaxiMin().select(pool, 15).tolist() == expected
+    assert KernelMaxiMin().scores(pool).argmax() == expected[0]
+
+
+def test_regression_picks_copies_last():
+    points = torch.tensor([[0.0], [0], [0], [1], [1], [5]])
+    pool = TaskPool("regression", points, [0], None, 2, keeps_lengths=True)
+    picks = KernelMaxiMin().select(pool, 5)
+    assert points[picks[:2], 0].tolist() == [5, 1]
+    assert sorted(picks.tolist()) == [1, 2, 3, 4, 5]

@@ -12,6 +12,7 @@ from al_lightning.selectors.base import BaseSelector, Picks, full_precision, shu
 from al_lightning.selectors.maximin.cold_start import ColdStart
 from al_lightning.selectors.maximin.damped_score import DampedSearch
 from al_lightning.selectors.maximin.kernel_space import KernelSpace
+from al_lightning.selectors.maximin.largest_cluster import LargestClusterSearch
 from al_lightning.selectors.maximin.paper_scores import MAX_LABELS, PaperSearch
 from al_lightning.selectors.maximin.sampling import best_distinct
 from al_lightning.selectors.pool import Pool
@@ -29,6 +30,7 @@ class KernelMaxiMin(BaseSelector):
     Args:
         score: ``"norm"`` and ``"data"`` are the paper's (eq. 6 and 7). ``"damped"`` measures the
             change where the network is unsure, and covers the pool while there are no labels.
+            For regression, it takes the farthest point of the least covered region.
         bandwidth: By default, the median distance between examples, or half of it for the
             paper's scores.
         p: 1 or 2.
@@ -129,7 +131,9 @@ class KernelMaxiMin(BaseSelector):
 
     def _search(
         self, space: KernelSpace, generator: torch.Generator | None
-    ) -> PaperSearch | DampedSearch:
+    ) -> PaperSearch | DampedSearch | LargestClusterSearch:
+        if space.pool.task == "regression":
+            return LargestClusterSearch(space, self.reference_size, generator)
         if self.score == "damped":
             return DampedSearch(space, self.reference_size, generator)
         return PaperSearch(space, self.score, self.reference_size, generator)
