@@ -17,7 +17,7 @@ test: docs
 	$(BIN)/pytest $(PARALLEL)
 
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The tests that drive a Trainer, on the oldest torch and Lightning that we support.
 test-oldest: $(OLDEST)/.done
