@@ -17,7 +17,7 @@ _PROOF = 6.0  # the log of a likelihood ratio
 
 
 class Consensus(NamedTuple):
-    """The result of :func:`consensus`.
+    """The result of ``consensus``.
 
     Attributes:
         probabilities: ``[examples, classes]``. The largest in a row is the consensus label.

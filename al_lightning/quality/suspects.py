@@ -40,7 +40,7 @@ def suspicion(pool: "Pool") -> "Tensor":
 
 
 def review(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Review:
-    """Judge the pool's labels. The arguments are those of :func:`belief_about`."""
+    """Judge the pool's labels. The arguments are those of ``belief_about``."""
     labeled, labels = as_array(pool.labeled), as_array(pool.labels)
     if not len(labeled):
         return Review(np.empty(0, np.float32), labels)

@@ -38,7 +38,7 @@ def instance_complexity(
         X: ``[n, d]`` features, for up to 200 examples.
         y: ``[n]`` labels. With more than two classes, each is fitted against the rest.
         epsilon: The change in f that counts.
-        kernel: As in :class:`SimpleComplexClassifier`, and so are ``gamma`` and ``lam``.
+        kernel: As in ``SimpleComplexClassifier``, and so are ``gamma`` and ``lam``.
         max_distance: An example that can move this far has complexity 0. By default, four times
             the root mean square distance of the examples from their mean.
         directions: How many to try. In the plane they are evenly spaced. In more dimensions

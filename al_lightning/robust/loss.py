@@ -61,7 +61,7 @@ class RobustLoss(nn.Module):
         return float(self._window.noise_rate())
 
     def noise_scores(self, logits: Tensor, target: Tensor) -> Tensor:
-        """Return how suspect each label is, as :func:`noise_scores` does. No state changes."""
+        """Return how suspect each label is, as ``noise_scores`` does. No state changes."""
         return noise_scores(logits, target)
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -127,7 +127,7 @@ def _hinge_margin(classes: int) -> float:
 
 
 def _records(logits: Tensor, target: Tensor) -> Floats | None:
-    """Copy what a :class:`Window` keeps to the host, at once. None if the batch is unusable."""
+    """Copy what a ``Window`` keeps to the host, at once. None if the batch is unusable."""
     column, top = target.unsqueeze(1), logits.topk(2)
     total = logits.sum(dim=1, keepdim=True)  # finite only if every logit is
     parts = [total, logits.gather(1, column), top.values, column, top.indices]

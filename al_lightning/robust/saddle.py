@@ -1,4 +1,4 @@
-"""The paper's two first-order solvers for a :class:`QueryProgram` (its section 5).
+"""The paper's two first-order solvers for a ``QueryProgram`` (its section 5).
 
 Both seek a saddle point of the Lagrangian Λ(x, w) = Φ + μᵀ(Ax − c). The flat vector x = (Z, p) is
 minimised and w = (α, μ) maximised. Only projections are needed, and no inner solver.
