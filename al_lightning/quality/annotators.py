@@ -30,6 +30,13 @@ class Skills:
     skill: Floats  # [annotators]
     habits: Floats  # [annotators, classes], or [1, classes] if all share one
 
+    @classmethod
+    def expected(cls, votes: Votes) -> Self:
+        """Of people whose record is unknown."""
+        people = len(votes.annotators)
+        rows = people if people * votes.num_classes <= _MOST_CELLS else 1
+        return cls(np.full(people, _SKILL), np.tile(votes.shares, (rows, 1)))
+
     def matrices(self) -> Floats:
         """``[annotators, true class, vote]``."""
         skill = self.skill[:, None, None]
@@ -50,13 +57,16 @@ class Skills:
         say = 1 / (given + _PRIOR_VOTES)
         guess = _PRIOR_VOTES * say.min()
         crowd = (say @ own + guess * _SKILL) / (say @ given + guess)
+        skill = say * (own + _PRIOR_VOTES * crowd)
+        if use_lone_votes and votes.few_are_checked:
+            return type(self)(skill, self.habits)
 
         cells = self._habit(votes) * votes.num_classes + votes.label
         flat = np.bincount(cells, (1 - knew) * is_checked, self.habits.size)
         guesses = flat.astype(float).reshape(self.habits.shape)
         pooled = guesses.sum(axis=0) + _PRIOR_VOTES * votes.num_classes * votes.shares
         guesses += _HABIT_VOTES * votes.num_classes * _normalised(pooled)
-        return type(self)(say * (own + _PRIOR_VOTES * crowd), _normalised(guesses))
+        return type(self)(skill, _normalised(guesses))
 
     def _odds(self, votes: Votes) -> Floats:
         """That each vote, if right, was known and not guessed."""
@@ -76,8 +86,7 @@ def fit(
     Returns the skills, and ``[examples, classes]`` probabilities.
     """
     people, classes = len(votes.annotators), votes.num_classes
-    habits = np.tile(votes.shares, (people if people * classes <= _MOST_CELLS else 1, 1))
-    skills = start or Skills(np.full(people, _SKILL), habits)
+    skills = start or Skills.expected(votes)
     prior = np.log(votes.shares) if log_prior is None else log_prior
     truth = posterior_(votes, skills.log_likelihoods(votes), prior)
     # A lone vote would only confirm itself. A prior tests the voter's skill, but not their habits
@@ -93,7 +102,7 @@ def fit(
         if np.abs(skills.skill - before.skill).max() < _SETTLED:
             break
     is_large = people * classes**2 > _MOST_CELLS or len(votes.label) * classes > _MOST_TERMS
-    if is_large or votes.is_checked.mean() < 0.5:  # a few checked ones were chosen as doubtful
+    if is_large or votes.few_are_checked:
         return skills, truth
 
     strength = None

@@ -95,7 +95,11 @@ class Belief:
         def likelihoods() -> Floats:
             return posterior_(votes, skills.log_likelihoods(votes), 0)
 
-        skills, truth = fit(votes)
+        if votes.few_are_checked:  # a handful of disputes would make everyone look like a guesser
+            skills = Skills.expected(votes)
+            truth = posterior_(votes, skills.log_likelihoods(votes), np.log(votes.shares))
+        else:
+            skills, truth = fit(votes)
         experts = Experts.fit(Geometry.of(views), votes.examples, truth, likelihoods())
         scores = experts.scores(votes.examples)
         for _ in range(_TURNS):

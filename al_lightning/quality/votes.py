@@ -63,6 +63,11 @@ class Votes:
         """For each example, whether its votes can be held against another vote or the truth."""
         return (self.per_example() > 1) | (self.known >= 0)
 
+    @cached_property
+    def few_are_checked(self) -> bool:
+        """Then those were likely chosen as doubtful, and don't show how people usually answer."""
+        return bool(2 * self.is_checked.sum() < len(self.examples))
+
     def chances(self, truth: Floats) -> Floats:
         """That each vote is right, given each example's class probabilities."""
         return truth[self.example, self.label]

@@ -114,3 +114,15 @@ def test_another_view_and_more_votes_count():
     worst = review(pool).suspicion.argmax()
     votes = [[worst, annotator, LABELS[worst]] for annotator in range(8)]
     assert review(pool, votes=votes).suspicion[worst] < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_second_opinions_on_the_worst_labels_do_not_spoil_the_judgement_of_the_rest(seed):
+    features, truth = blobs(400, 8, spread=0.9, seed=seed)
+    labels = answers(truth[:200], 0.8, 8, seed)
+    pool, wrong = pool_of(features, labels, 8), labels != truth[:200]
+    before = review(pool).suspicion
+    worst = [row for row in np.argsort(-before) if wrong[row]][:6]
+    votes = [(row, 0, label) for row, label in enumerate(labels)]
+    after = review(pool, votes=votes + [(row, 0, truth[row]) for row in worst]).suspicion
+    assert np.corrcoef(before, after)[0, 1] > 0.97
