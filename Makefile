@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 OLDEST := $(abspath $(VENV))/oldest
 PARALLEL := -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test docs test-oldest bench-setup
+.PHONY: demo test docs test-oldest test-setup bench-setup
 
 demo: $(VENV)/.base
 	$(BIN)/al-lightning run
@@ -23,6 +23,8 @@ docs: $(VENV)/.dev
 test-oldest: $(OLDEST)/.done
 	PYTHONPATH=$(CURDIR) $(OLDEST)/bin/python -m pytest $(PARALLEL) tests/callbacks tests/data
 
+test-setup: $(VENV)/.dev $(OLDEST)/.done
+
 bench-setup: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/pip install -q --no-deps bmdal_reg dill
@@ -37,11 +39,15 @@ $(VENV)/.dev: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-# conda-forge has a small CPU build of torch. Every other package comes from the main environment.
-$(OLDEST)/.done: | $(VENV)/.dev
-	micromamba create -q -y -p $(OLDEST) -c conda-forge pytorch-cpu=2.6 torchvision=0.21 \
-		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
-	$(OLDEST)/bin/python -m pip install -q --no-deps lightning==2.4.0
-	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
+# conda-forge has a small CPU build of torch. Every other package comes from the main environment,
+# but for triton, which only fits the torch that it came with.
+$(OLDEST)/.done: $(OLDEST)/.torch | $(VENV)/.dev
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0]); print("import sys; sys.modules.update(triton=None)")' \
 		> $$($(OLDEST)/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth
+	touch $@
+
+$(OLDEST)/.torch:
+	micromamba create -q -y -p $(OLDEST) -c conda-forge pytorch-cpu=2.6 torchvision=0.21 \
+		python=$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
+	$(OLDEST)/bin/python -m pip install -q --no-deps lightning==2.4.0
 	touch $@

@@ -31,11 +31,11 @@ def holds_many(value: Any) -> bool:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """Lists have the shape of their first entries, and an image that of its rows and columns."""
-    if hasattr(value, "getbands"):
+    if hasattr(type(value), "getbands"):
         return value.height, value.width
     if isinstance(value, list | tuple):
         return len(value), *(shape_of(value[0]) if value else ())
-    return tuple(getattr(value, "shape", ()))
+    return tuple(value.shape) if hasattr(type(value), "shape") else ()
 
 
 def as_numpy(value: Any) -> Any:

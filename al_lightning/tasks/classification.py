@@ -100,7 +100,7 @@ class Classification(Task):
                 "set's targets are those of numbers. Pass task='regression' to the data module. "
                 "For two classes, pass `classes`, and give the examples 0 or 1 as their target."
             )
-        if (model.width or 0) > 1 and model.own_targets == [None]:
+        if (model.width or 0) > 1 and model.own_targets[0] is None:
             loss = model.loss("bce", "binary_cross", "multilabel", *_REGRESSION_WORDS).name
             if loss in _REGRESSION_LOSSES or loss.startswith(("binary_cross", "multilabel")):
                 other = "regression" if loss in _REGRESSION_LOSSES else "multilabel"
@@ -139,7 +139,8 @@ class Classification(Task):
     def keeps_type(self, own_targets: list[Any], width: int | None) -> bool:
         # A column with NaN in it has to be of floats, whatever the loss takes. A boolean
         # placeholder can hold no third class.
-        is_flag = "bool" in str(getattr(own_targets[0], "dtype", "")) and (width or 0) > 2
+        dtype = own_targets[0].dtype if hasattr(type(own_targets[0]), "dtype") else None
+        is_flag = "bool" in str(dtype) and (width or 0) > 2
         return width == 1 or not (is_flag or _placeholders(own_targets))
 
     @override

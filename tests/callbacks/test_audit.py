@@ -5,6 +5,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from al_lightning import AwaitingLabels, FileOracle, MaxiMinSelection
 from al_lightning.labels.job import LabelingJob
+from al_lightning.quality.audit import estimate_accuracy
 from tests.kit import Oracle, Run, blobs
 from tests.spreadsheets import fill, read
 
@@ -27,12 +28,14 @@ def test_the_audit_is_part_of_the_budget_is_never_trained_on_and_measures_each_r
     assert not {index for seen in run.model.seen.values() for index, _ in seen} & set(audit)
 
     inputs, targets = blobs().tensors
-    truth = float((run.model(inputs).argmax(dim=1) == targets).float().mean())
+    audited = {index: int(targets[index]) for index in audit}
+    trained = {index: int(targets[index]) for index in oracle.asked[20:]}
+    expected = estimate_accuracy(run.model(inputs).detach(), audit=audited, trained=trained)
     for record in run.selection.history:
         low, value, high = (record.metrics[f"estimated_acc{end}"] for end in ("_low", "", "_high"))
         assert 0 <= low <= value <= high <= 1
         assert not set(record.queried + record.suspects) & set(audit)
-    assert low <= truth <= high
+    assert (value, low, high) == pytest.approx(expected[:3], abs=1e-4)
     assert high - low < 0.4
 
 

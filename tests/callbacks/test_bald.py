@@ -74,7 +74,7 @@ def test_disagreement_is_the_mutual_information():
 )
 def test_the_passes_agree_with_torch_s_own_dropout_and_run_only_the_head(kind, runs):
     run, pool = fitted(model := kind(), 300)
-    assert model.rows // 90 - (kind is not Frozen) == runs
+    assert model.rows // 90 == runs
     with torch.no_grad():
         x = blobs().tensors[0]
         torch.testing.assert_close(pool.logits, model.eval()(x))

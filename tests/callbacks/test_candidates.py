@@ -51,6 +51,7 @@ class Counting(Net):
 
 def run(*callbacks, oracle=None, store=None, **selection):
     data = {"train": blobs(SIZE), "oracle": oracle or Oracle(), "store": store}
+    data["query_batch_size"] = SIZE  # so that no batch is as small as the probe
     selection = {"budget": 30, "candidates": CANDIDATES} | selection
     return Run(*callbacks, model=Counting(), data=data, selection=selection)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,7 +55,7 @@ def task_picks(**trainer):
     found = {}
     for job, (task, metric) in test_tasks.JOBS.items():
         x, y, model = test_tasks.made(job)
-        model.configure_optimizers = partial(torch.optim.SGD, list(model.parameters()), lr=0)
+        model.configure_optimizers = lambda model=model: torch.optim.SGD(model.parameters(), lr=0)
         data = {"train": TensorDataset(x, y), "task": task}
         run = Run(model=model, data=data, selection={"audit": 6}, max_epochs=1, **trainer).fit()
         estimate = run.selection.history[-1].metrics[f"estimated_{metric}"]
