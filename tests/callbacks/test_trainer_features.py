@@ -179,6 +179,8 @@ def test_precisions(accelerator, precision, head):
 def test_a_compiled_model_gives_the_same_run(whole):
     model = Net()
     if whole:
+        if torch.__version__ < "2.7":
+            pytest.skip("this torch can't compile `self.log`, with or without our callback")
         model = torch.compile(model, backend="eager")
     else:
         model.body = torch.compile(model.body, backend="eager")
