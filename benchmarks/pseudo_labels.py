@@ -19,10 +19,9 @@ from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.propagator import Propagator
 from al_lightning.propagation.pseudo_labels import PseudoLabels, draw
 from al_lightning.selectors import KernelMaxiMin, Pool
-from benchmarks import awkward_pools, embedded, frozen_report, pools
+from benchmarks import awkward_pools, embedded, pools
 from benchmarks.data import Splits
 from benchmarks.harness import (
-    RESULTS,
     Results,
     arguments,
     markdown_table,
@@ -200,16 +199,10 @@ def main() -> None:
     one_thread()
     pools.SOURCES |= awkward_pools.SOURCES | {n: partial(embedded.load, n) for n in EMBEDDED}
     results = Results(args.results, redo=args.redo)
-    earlier = Results(RESULTS / "frozen_features.jsonl")
 
     def curves(task: str, method: str, figure: str = "accuracy") -> np.ndarray:
-        def run(seed: int) -> list[float]:
-            stored = earlier.stored(task=task, selector=frozen_report.OURS, seed=seed)
-            if stored and method == "without" and task not in RARE:
-                return stored[figure]
-            return results.run(measure, task=task, method=method, seed=seed)[figure]
-
-        return np.array([run(seed) for seed in args.seeds])
+        runs = (results.run(measure, task=task, method=method, seed=seed) for seed in args.seeds)
+        return np.array([run[figure] for run in runs])
 
     for name in args.tables:
         print(TABLES[name](args.tasks, curves), end="\n\n", flush=True)

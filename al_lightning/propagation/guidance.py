@@ -7,6 +7,7 @@ from al_lightning.interpolation.distances import BLOCK
 from al_lightning.propagation.opinion import OWN, PRIOR, SMOOTHED_PRIOR, Opinion
 from al_lightning.propagation.sources import Placed
 from al_lightning.propagation.sphere import Sphere, sample
+from al_lightning.selectors.pool import Pool
 
 _LEAST_SHARE = 0.1  # of the weight, for a view to take part
 _DIMENSIONS = 128
@@ -55,7 +56,8 @@ def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
 
     Spreading is sure of a cluster that has no label yet, where the model still has its doubts.
     It is also far surer of the labelled rows than of any other, and would make all the rest look
-    equally unsure beside them. So they get a typical margin.
+    equally unsure beside them. So they get a typical margin, and the rest lose theirs as far as
+    classes are still to be found.
     """
     pool = opinion.pool
     survey = sample(len(pool), _SURVEY, logits.device)
@@ -63,6 +65,7 @@ def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
     if pool.logits is not None and (theirs := _median_margin(pool.logits[survey])) > 0:
         for ours, model in zip(logits.split(_SURVEY), pool.logits.split(_SURVEY), strict=True):
             ours.lerp_((model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), 0.5)
+    logits.mul_(1 - _undiscovered(pool))
     logits[pool.labeled] = 0.0
     logits[pool.labeled, pool.labels] = typical
     return logits
@@ -74,6 +77,17 @@ def model_with_prior(opinion: Opinion) -> Tensor:
     assert pool.logits is not None
     priors = {name: source for name, source in opinion.sources.items() if name[0] == "prior"}
     return opinion._replace(sources=priors).logits().add_(pool.logits)
+
+
+def _undiscovered(pool: Pool) -> float:
+    """The chance that an example's class has no label yet, which no source can see coming.
+
+    It is the share of such classes, or Good and Turing's estimate if that is less, as it soon is
+    where some classes never occur.
+    """
+    counts = pool.labels.bincount(minlength=pool.num_classes)
+    singles = float((counts == 1).sum()) / max(1, len(pool.labels))
+    return min(float((counts == 0).float().mean()), singles)
 
 
 def _median_margin(logits: Tensor) -> float:
