@@ -171,11 +171,9 @@ def pick(
         unsure[labeled] = -torch.inf
         return unsure.topk(count).indices.tolist()
     features, summary, _ = look(task, model, x, y)
-    return (
-        getattr(selectors, method)()
-        .select(task.pool(features, summary, labeled, ()), count)
-        .tolist()
-    )
+    targets = [row.nonzero()[:, 0] for row in y[labeled]] if task.name == "multilabel" else ()
+    pool = task.pool(features, summary, labeled, targets)
+    return getattr(selectors, method)().select(pool, count).tolist()
 
 
 def measure(name: str, method: str, seed: int) -> harness.Figures:

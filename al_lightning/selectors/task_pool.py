@@ -11,6 +11,7 @@ from al_lightning.selectors.pool import Pool, Uncertainty, finite_matrix
 from al_lightning.selectors.uncertainty import doubt
 
 _BLOCK = 2**20  # numbers per step, so that no copy as large as the pool is made
+_FEWEST = 0.3  # added to the classes that a model expects, so that none at all is no extreme
 _LEAST_DOUBT = 1e-6  # keeps every row within a sample's reach
 _LEAST_SHARE = 0.05  # of an even share, so that no class weighs over 20 times an average one
 _SHARPNESS = 4  # means over many pixels differ little between images
@@ -43,11 +44,12 @@ class TaskPool(Pool):
         raise AttributeError(f"The pool of task={vars(self).get('task')!r} has no `{name}`.{hint}")
 
 
-def label_uncertainty(logits: Tensor) -> Uncertainty:
-    """From one logit for each class that may apply.
+def label_uncertainty(logits: Tensor, empty_share: float) -> Uncertainty:
+    """From one logit for each class that may apply, and the share of answers with no class.
 
-    Every candidate has the same doubt. Where people disagree on the labels, the least sure examples
-    teach less than random ones do.
+    Where people disagree on the labels, the least sure examples teach less than random ones do.
+    So a candidate's doubt is greatest where the model expects the fewest classes, and has probably
+    missed one. That holds only as far as most examples do have a class.
     """
     finite_matrix("logits", logits)
     rows = []
@@ -56,8 +58,8 @@ def label_uncertainty(logits: Tensor) -> Uncertainty:
         other = torch.sigmoid(-sure)  # the chance of the less likely side
         variance = (other * (1 - other)).sum(dim=1).clamp(min=_LEAST_DOUBT)
         entropy = (softplus(-sure) + sure * other).sum(dim=1)
-        even = torch.ones_like(variance)
-        rows.append(torch.stack([2 * other.amax(dim=1), entropy, even, variance]))
+        missed = (block.float().sigmoid().sum(dim=1) + _FEWEST) ** min(0, 2 * empty_share - 1)
+        rows.append(torch.stack([2 * other.amax(dim=1), entropy, missed, variance]))
     return Uncertainty(*torch.cat(rows, dim=1))
 
 

@@ -122,7 +122,8 @@ class MultiLabel(Task):
     ) -> Pool:
         from al_lightning.selectors.task_pool import TaskPool, label_uncertainty
 
-        uncertainty = None if outputs is None else label_uncertainty(outputs)
+        empty = sum(len(target) == 0 for target in targets) / max(1, len(targets))
+        uncertainty = None if outputs is None else label_uncertainty(outputs, empty)
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override

@@ -10,6 +10,7 @@ from al_lightning.selectors.task_pool import (
     summarize_items,
     word_uncertainty,
 )
+from al_lightning.tasks import TASKS
 
 
 def items(seed):
@@ -72,3 +73,13 @@ def test_regression_picks_copies_last():
     picks = KernelMaxiMin().select(pool, 5)
     assert points[picks[:2], 0].tolist() == [5, 1]
     assert sorted(picks.tolist()) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("empty", "power"), [(0, -1), (1, -0.5), (2, 0), (4, 0)])
+def test_texts_with_no_expected_class_are_preferred_unless_many_answers_are_empty(empty, power):
+    logits = 3 * torch.randn(9, 3, generator=torch.Generator().manual_seed(0))
+    targets = [()] * empty + [(0, 2)] * (4 - empty)
+    pool = TASKS["multilabel"].of(range(3)).pool(torch.eye(9), logits, range(4), targets)
+    p = logits.sigmoid()
+    assert torch.allclose(pool.uncertainty.doubt, (p.sum(dim=1) + 0.3) ** power)
+    assert torch.allclose(pool.uncertainty.weights, (p * (1 - p)).sum(dim=1), atol=1e-6)
