@@ -57,7 +57,7 @@ def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
     Spreading is sure of a cluster that has no label yet, where the model still has its doubts.
     It is also far surer of the labelled rows than of any other, and would make all the rest look
     equally unsure beside them. So they get a typical margin, and the rest lose theirs as far as
-    classes are still to be found.
+    classes are still unexplored.
     """
     pool = opinion.pool
     survey = sample(len(pool), _SURVEY, logits.device)
@@ -65,7 +65,8 @@ def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
     if pool.logits is not None and (theirs := _median_margin(pool.logits[survey])) > 0:
         for ours, model in zip(logits.split(_SURVEY), pool.logits.split(_SURVEY), strict=True):
             ours.lerp_((model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), 0.5)
-    logits.mul_(1 - _undiscovered(pool))
+    if PRIOR not in opinion.sources:  # which knows of every class
+        logits.mul_(1 - _unexplored(pool))
     logits[pool.labeled] = 0.0
     logits[pool.labeled, pool.labels] = typical
     return logits
@@ -79,15 +80,13 @@ def model_with_prior(opinion: Opinion) -> Tensor:
     return opinion._replace(sources=priors).logits().add_(pool.logits)
 
 
-def _undiscovered(pool: Pool) -> float:
-    """The chance that an example's class has no label yet, which no source can see coming.
+def _unexplored(pool: Pool) -> float:
+    """The mean over the classes of 1 / (1 + labels): 1 with no label, and near 0 with many.
 
-    It is the share of such classes, or Good and Turing's estimate if that is less, as it soon is
-    where some classes never occur.
+    The sources are as sure where a class with few labels or none lies as anywhere else, since a
+    neighbouring class has spread there.
     """
-    counts = pool.labels.bincount(minlength=pool.num_classes)
-    singles = float((counts == 1).sum()) / max(1, len(pool.labels))
-    return min(float((counts == 0).float().mean()), singles)
+    return float((1 / (1 + pool.labels.bincount(minlength=pool.num_classes))).mean())
 
 
 def _median_margin(logits: Tensor) -> float:

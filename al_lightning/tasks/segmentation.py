@@ -30,6 +30,7 @@ _VOID = -1  # an ignored pixel, in the arrays here
 _USUAL_VOIDS = (255, -100, -1)
 _MOST_CLASSES = 2**15 - 1
 _GRID = 64  # the pool pass looks at up to about this many rows and columns
+_IMAGES = 4  # summarised at a time, so that no copy of a whole batch is made
 
 
 class Mask(NamedTuple):
@@ -151,17 +152,24 @@ class Segmentation(Task):
     def summarize(
         self, features: Tensor, outputs: Tensor, where: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        import torch
         from torch.nn.functional import interpolate
 
         from al_lightning.selectors.task_pool import summarize_items
 
-        grid = [min(side, _GRID) for side in features.shape[2:]]
-        features, logits = (
-            interpolate(part, grid, mode="nearest-exact").flatten(2).transpose(1, 2)
-            for part in (features, as_logits(outputs))
-        )
-        every_pixel = logits.new_ones(logits.shape[:2]).bool()
-        return summarize_items(features, logits, every_pixel, by_doubt=False)
+        grid = tuple(min(side, _GRID) for side in features.shape[2:])
+
+        def pixels(maps: Tensor) -> Tensor:
+            maps = maps if maps.shape[2:] == grid else interpolate(maps, grid, mode="nearest-exact")
+            return maps.flatten(2).transpose(1, 2)
+
+        rows = []
+        for maps, scores in zip(features.split(_IMAGES), outputs.split(_IMAGES), strict=True):
+            logits = pixels(as_logits(scores))
+            every_pixel = logits.new_ones(logits.shape[:2]).bool()
+            rows.append(summarize_items(pixels(maps), logits, every_pixel, by_doubt=False))
+        means, figures = map(torch.cat, zip(*rows, strict=True))
+        return means, figures
 
     @override
     def predictions(self, outputs: Tensor, where: Tensor | None) -> list[Tensor]:
