@@ -10,6 +10,7 @@ from al_lightning.propagation.sphere import Sphere, sample
 from al_lightning.selectors.pool import Pool
 
 _LEAST_SHARE = 0.1  # of the weight, for a view to take part
+_MOST_SHRUNK = 0.4  # with more, all rows look equally unsure, and small clusters go unfound
 _DIMENSIONS = 128
 _SURVEY = 4096  # rows that give a typical margin
 
@@ -66,7 +67,7 @@ def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
         for ours, model in zip(logits.split(_SURVEY), pool.logits.split(_SURVEY), strict=True):
             ours.lerp_((model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), 0.5)
     if PRIOR not in opinion.sources:  # which knows of every class
-        logits.mul_(1 - _unexplored(pool))
+        logits.mul_(1 - min(_unexplored(pool), _MOST_SHRUNK))
     logits[pool.labeled] = 0.0
     logits[pool.labeled, pool.labels] = typical
     return logits

@@ -190,10 +190,10 @@ def test_an_epoch_favours_a_rare_class_and_leaves_out_each_class_s_least_sure():
     assert pseudo.classes[drawn].float().mean() == pytest.approx(1 / (1 + 9**0.75), abs=0.015)
 
 
-@pytest.mark.parametrize(("labels", "kept"), [(4, 1 / 4), (12, 3 / 8), (36, 9 / 20)])
+@pytest.mark.parametrize(("labels", "kept"), [(4, 0.6), (16, 0.64), (36, 0.72)])
 def test_the_selector_is_less_sure_while_classes_have_few_labels(labels, kept):
-    """Four of eight classes have no label, and the others 1, 3 or 9 each."""
+    """One of five classes has no label, and the others 1, 4 or 9 each."""
     x, y = clusters()
-    pool = Pool(x, labeled=range(labels), labels=y[:labels], num_classes=8)
+    pool = Pool(x, labeled=range(labels), labels=y[:labels], num_classes=5)
     margins = Propagator().guide(pool, torch.arange(600)).logits.topk(2).values.diff().neg()
     assert float(margins[labels:].median() / margins[0]) == pytest.approx(kept, rel=0.05)
