@@ -360,7 +360,7 @@ class Rounds:
     def _suggest_candidates(self, training: float) -> None:
         """Say so once if the pass over the pool has taken longer than the round's ``training``."""
         plan, size, seconds = self._plan, len(self._job.pool), self._view.seconds
-        count = max(min(size // 8, _USUAL_CANDIDATES), 10 * plan.query_size)
+        count = max(min(size // 8, _USUAL_CANDIDATES), ENOUGH_PER_PICK * plan.query_size)
         if self._may_suggest and seconds > max(training, _LONG_PASS) and 2 * count <= size:
             self._may_suggest = False
             say(

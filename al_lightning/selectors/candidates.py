@@ -10,6 +10,7 @@ from al_lightning.selectors.base import full_precision
 from al_lightning.selectors.maximin.uncertainty_weights import UncertaintyWeights
 from al_lightning.selectors.pool import Pool
 
+ENOUGH_PER_PICK = 50  # with 15 candidates for each pick, a run loses a point or two
 _KEPT = 0.5  # the share of a round's candidates that earlier rounds choose
 _FADING = 0.7  # what is left of a priority after a round in which it was not measured again
 _GOLDEN = (math.sqrt(5) - 1) / 2
