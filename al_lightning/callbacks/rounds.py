@@ -40,6 +40,7 @@ from al_lightning.oracles.base import AwaitingLabels
 from al_lightning.oracles.simulated import OwnTargets
 from al_lightning.propagation.pseudo_labels import PseudoLabels
 from al_lightning.selectors import Selector
+from al_lightning.selectors.candidates import ENOUGH_PER_PICK
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import ModelFacts
 

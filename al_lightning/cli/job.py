@@ -31,6 +31,7 @@ from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
+from al_lightning.selectors.candidates import ENOUGH_PER_PICK
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget
 from al_lightning.tasks.classes import Classes
@@ -164,7 +165,9 @@ def _pseudo_labels(settings: dict[str, Any], *, has_prior: bool) -> bool:
 def _candidates(settings: dict[str, Any], pool_size: int) -> int | None:
     if settings["candidates"] != "auto":
         return settings["candidates"]
-    return max(_CANDIDATES, settings["query_size"]) if pool_size > LARGE_POOL else None
+    if pool_size <= LARGE_POOL:
+        return None
+    return max(_CANDIDATES, ENOUGH_PER_PICK * settings["query_size"])
 
 
 def _data_module(

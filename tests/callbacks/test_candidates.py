@@ -220,7 +220,7 @@ def test_candidates_are_suggested_once_when_embedding_takes_most_of_a_round(monk
     model = Counting()  # a second passes for each example that is embedded
     monkeypatch.setattr(time, "perf_counter", lambda: float(sum(map(len, model.embedded))))
     Run(model=model, data={"train": blobs(1000)}).fit()
-    assert capsys.readouterr().out.count("`candidates=125`") == 1
+    assert capsys.readouterr().out.count("`candidates=300`") == 1
     monkeypatch.setattr(rounds, "_LONG_PASS", 2000)
     Run(model=model, data={"train": blobs(1000)}).fit()
     assert "candidates" not in capsys.readouterr().out
