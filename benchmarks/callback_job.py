@@ -17,7 +17,7 @@ from benchmarks.harness import arguments, markdown_table, timed
 
 # The innermost part that is running gets the time. A pass is named by its progress bar.
 PARTS = [
-    (job, "simulated_task", "Loading the data"),
+    (job, "simulated_inputs", "Loading the data"),
     (job.Trainer, "fit", "Training"),
     (shares.Shares, "add", None),
     (recording.RunRecorder, "round_metrics", "Testing"),
