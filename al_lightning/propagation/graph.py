@@ -13,6 +13,7 @@ from al_lightning.propagation.sphere import Sphere, sample
 MAX_NODES = 65_536
 NEIGHBORS = 10
 _DIMENSIONS = 64
+_ENOUGH_KEPT = 0.5  # of the variance. Those components hold about 0.6 of MiniLM's
 _LINKS = 4  # nodes that a row outside the graph takes its values from
 _COLUMNS = 32  # smoothed at a time, so that they stay in a CPU's cache
 _TOLERANCE = 0.01
@@ -30,6 +31,7 @@ class Graph:
         sphere, size, device = Sphere(features, _DIMENSIONS), len(features), features.device
         self.nodes = sample(size, MAX_NODES, device)
         self.points = sphere(features, self.nodes)
+        self.kept = self.points.new_tensor(sphere.kept)
         search = NeighborSearch(self.points)
         self._join(*search(self.points, NEIGHBORS + 1))
 
@@ -46,6 +48,14 @@ class Graph:
     def to_(self, device: torch.device) -> None:
         """Move the graph to ``device``."""
         vars(self).update({name: tensor.to(device) for name, tensor in vars(self).items()})
+
+    def fidelity(self, num_classes: int) -> float:
+        """Return how far to believe the graph before labels can test it, from 0 to 1.
+
+        It sees the leading components only. Those can't tell classes apart which outnumber them,
+        unless they hold much of the variance.
+        """
+        return min(1.0, max(_DIMENSIONS / num_classes, float(self.kept) / _ENOUGH_KEPT)) ** 3
 
     def at(self, rows: Tensor, values: Tensor) -> Tensor:
         """Return the ``[nodes, columns]`` values at the given rows of the features."""

@@ -62,6 +62,11 @@ class Placed(NamedTuple):
     def points(self, rows: Tensor) -> Tensor:
         return self.at(rows, self.graph.points)
 
+    def source(self, scores: Tensor, held_out: Tensor) -> Source:
+        """Turn the nodes' ``scores`` into a source, scaled by the graph's fidelity."""
+        fidelity = self.graph.fidelity(scores.shape[1])
+        return Source(partial(self.at, values=scores.mul_(fidelity)), held_out * fidelity)
+
 
 def class_counts(labels: Labels, dtype: torch.dtype) -> Source:
     """The logarithm of each class's number of labels, plus one.
@@ -126,8 +131,7 @@ def smoothed_regression(view: Placed, labels: Labels) -> Source:
     known = normalize(view.at(labels.rows[:_FITTED], points))
     survey = points[sample(len(points), _SURVEY, points.device)]
     predict, held_out = _regression(known, labels, survey, _SMOOTHED_RIDGE)
-    scores = predict(points)
-    return Source(lambda rows: view.at(rows, scores), held_out)
+    return view.source(predict(points), held_out)
 
 
 def spreading(view: Placed, labels: Labels) -> Source:
@@ -152,7 +156,7 @@ def spreading(view: Placed, labels: Labels) -> Source:
     scores = shares(spread @ owners, mass @ owners)
     at_judged = view.at(labels.rows[:judged], spread) * others
     held_out = shares(at_judged @ owners, (others * mass) @ owners)
-    return Source(lambda rows: view.at(rows, scores), held_out)
+    return view.source(scores, held_out)
 
 
 def model_opinion(pool: Pool, labels: Labels, regression: Source) -> Source:

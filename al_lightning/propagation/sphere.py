@@ -30,7 +30,9 @@ class Sphere:
         self._mean = x.mean(dim=0)
         x = x - self._mean
         self._axes = _principal_axes(x, dimensions) if x.shape[1] > dimensions else None
+        whole = float(x.norm())
         x = x if self._axes is None else x @ self._axes
+        self.kept = (float(x.norm()) / whole) ** 2 if whole else 1.0  # share of the variance
         self._radius = float(x.square().sum(dim=1).mean().sqrt()) or 1.0
         x = x / self._radius
         self._lift = float(_LIFT * (x.T @ x / len(x)).square().sum()) ** 0.5 or 1.0

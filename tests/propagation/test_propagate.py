@@ -42,6 +42,13 @@ def test_a_few_labels_spread_along_two_moons(device):
     assert torch.equal(result[rows].cpu(), torch.eye(2).double()[y[rows]])
 
 
+def test_classes_that_outnumber_the_graph_s_components_are_not_blurred_by_it():
+    y = torch.arange(3000) % 500
+    x = gaussian(3000, 384) + 0.55 * gaussian(500, 384, seed=1)[y]
+    nearest_label = share_right(x @ torch.nn.functional.normalize(x[:500]).T, y)
+    assert share_right(propagate(pool_of(x, y, 500)), y) > nearest_label - 0.02
+
+
 @pytest.mark.parametrize(
     "change",
     [
