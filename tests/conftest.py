@@ -1,6 +1,8 @@
 import os
+import random
 import signal
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,3 +22,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A test's random draws must not depend on which tests its worker ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
