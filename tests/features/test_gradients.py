@@ -5,7 +5,6 @@ from al_lightning.features.gradients import with_gradients
 
 
 def test_the_sketch_keeps_the_distances_between_whole_gradients():
-    torch.manual_seed(0)
     layers = nn.Linear(5, 20), nn.ReLU(inplace=True), nn.Linear(20, 20), nn.Tanh(), nn.Linear(20, 1)
     net, x = nn.Sequential(*layers), 2 * torch.randn(30, 5)
     slopes = (torch.autograd.grad(net(row), net.parameters()) for row in x)

@@ -8,7 +8,6 @@ from al_lightning.interpolation.kernel import KernelInterpolant, LaplaceKernel
 @pytest.mark.parametrize("dimensions", [1, 32])
 @pytest.mark.parametrize("offset", [0.0, 1e3])
 def test_distances_keep_their_digits_between_close_points(dimensions, offset):
-    torch.manual_seed(0)
     x = torch.randn(50, dimensions) + offset
     y = torch.cat([x, x + 1e-3 * torch.randn_like(x)])
     expected = (x.double()[:, None] - y.double()).norm(dim=2)
@@ -16,7 +15,6 @@ def test_distances_keep_their_digits_between_close_points(dimensions, offset):
 
 
 def test_interpolant_and_whitening_match_a_direct_solve():
-    torch.manual_seed(0)
     points, x = torch.randn(300, 6).double(), torch.randn(20, 6).double()
     labels, kernel = torch.randint(2, (300,)), LaplaceKernel(2.0)
     f = KernelInterpolant(kernel, points, labels, num_classes=2, ridge=0)

@@ -6,7 +6,6 @@ from al_lightning.models.zero_shot import class_texts, name_prior
 
 
 def test_the_prior_is_a_softmax_of_standardised_cosines():
-    torch.manual_seed(0)
     features, names = normalize(torch.randn(5000, 8) + 3), normalize(torch.randn(4, 8) + 3)
     cosines = features @ names.T
     cosines = cosines - cosines.mean(dim=0) - cosines.mean(dim=1, keepdim=True) + cosines.mean()
