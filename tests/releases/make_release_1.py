@@ -4,7 +4,7 @@ The files are committed, and are never written again by later code. From the pro
 
     git worktree add ../release-1 c813811
     PYTHONPATH=../release-1 python tests/releases/make_release_1.py
-    PYTHONPATH=../release-1 python tests/releases/public_api.py
+    PYTHONPATH=../release-1 python tests/releases/public_api.py release_1
 
 All data here is synthetic. The tests import this module to rebuild the data and the backbones.
 """
@@ -31,7 +31,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import al_lightning as al
-from al_lightning import robust, selectors
+from al_lightning import selectors
 from al_lightning.cli import main
 
 FOLDER = Path(__file__).resolve().parent / "release_1"
@@ -60,11 +60,6 @@ def blobs():
     """Example i is of class i % 3."""
     targets = torch.arange(SIZE) % 3
     return TensorDataset(3 * torch.eye(3)[targets] + noise(0, SIZE, 3), targets)
-
-
-def pool():
-    x, y = blobs().tensors
-    return selectors.Pool(x, labeled=range(6), labels=y[:6], num_classes=3, logits=x)
 
 
 class Net(LightningModule):
@@ -218,26 +213,6 @@ def loss_batch(seed, size):
     return logits.requires_grad_(), torch.where(torch.arange(size) % 5 == 0, (truth + 1) % 3, truth)
 
 
-def chosen_selectors():
-    """Each selector, some with options, as the running code builds them."""
-    plain = ("Badge", "CoreSet", "Entropy", "Margin", "Random", "TypiClust", "UHerding")
-    return {name: getattr(selectors, name)() for name in plain} | {
-        "KernelMaxiMin": selectors.KernelMaxiMin(score="norm"),
-        "ReLUMaxiMin": selectors.ReLUMaxiMin(refit=False),
-        "RobustActive": selectors.RobustActive(density_filter=False),
-    }
-
-
-def chosen_callbacks():
-    stop = {"monitor": "loss", "mode": "min", "patience": 1, "min_delta": 100.0}
-    return {
-        "ActiveLearning": al.ActiveLearning(
-            selectors.Margin(), budget=20, query_size=3, seed=5, reset=False, **stop
-        ),
-        "MaxiMinSelection": al.MaxiMinSelection(budget=7, query_size=4, score="data", seed=6),
-    }
-
-
 def history(learning):
     return [dataclasses.asdict(record) for record in learning.history]
 
@@ -349,7 +324,6 @@ def _own_run(name):
     answer("out/labels/round-002.csv", leave=2)
     _correct_one("out")
     state = {"store": store_contents("out"), **_predictions(name, "out/model.pt")}
-    Path("model.pickle").write_bytes(pickle.dumps(al.SavedModel("out/model.pt")))
     shutil.rmtree("net")
     if name == "folder_run":
         Path("out/features.db").unlink()  # its keys depend on where the photos lay
@@ -380,27 +354,8 @@ def _robust_loss():
     loss = al.RobustLoss()
     loss(*loss_batch(0, 300))
     torch.save(loss.state_dict(), "state.pt")
-    Path("loss.pickle").write_bytes(pickle.dumps(loss))
+    Path("loss.pickle").write_bytes(pickle.dumps(loss))  # as among a checkpoint's hyperparameters
     return {"rate": loss.estimated_noise_rate, "next_loss": loss(*loss_batch(1, 30)).item()}
-
-
-def _pickles():
-    x, y = (tensor.numpy() for tensor in blobs().tensors)
-    others = {
-        "Pool": pool(),
-        "Round": al.Round(1, 8, [3, 4], {"loss": 0.5}, [4]),
-        "NoisyOracle": al.NoisyOracle(y, rate=0.4, seed=3),
-        "FileOracle": al.FileOracle("queries", texts=TEXTS),
-        "SimpleComplexClassifier": robust.SimpleComplexClassifier(n_init=1).fit(x, y),
-        "AwaitingLabels": al.AwaitingLabels("Waiting for 4 labels."),
-        "LabelStoreError": al.LabelStoreError("The label store is in use."),
-    }
-    for name, value in (chosen_selectors() | chosen_callbacks() | others).items():
-        Path(f"{name}.pickle").write_bytes(pickle.dumps(value))
-    return {
-        "noisy_answers": others["NoisyOracle"](range(SIZE)),
-        "decisions": others["SimpleComplexClassifier"].decision_function(x[:4]).tolist(),
-    }
 
 
 def make():
@@ -414,14 +369,11 @@ def make():
         "simulated_run": _simulated_run,
         "cnn_model": _cnn_model,
         "robust_loss": _robust_loss,
-        "pickles": _pickles,
     }
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         expected = {}
         for name, maker in makers.items():
             Path(name).mkdir()
-            if name == "pickles":
-                tempfile.tempdir = "."  # a callback holds the path of a temporary file
             with contextlib.chdir(name):
                 expected[name] = maker()
         for name in makers:

@@ -1,41 +1,61 @@
-"""Describe the public API, and compare two descriptions.
+"""Describe the public API that a release's manual shows, and compare two descriptions.
 
-As a script, with release 1 on ``PYTHONPATH``, this writes ``release_1/api.json``.
+As a script, with an old release on ``PYTHONPATH``, this writes ``api.json`` into the folder that
+its argument names, such as ``release_2``.
 """
 
 import argparse
 import contextlib
-import importlib
+import functools
 import inspect
 import io
 import json
+import pkgutil
 import re
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
 import torch
 import yaml
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import Callback, LightningDataModule
 from torch.utils.data import TensorDataset
 
 import al_lightning
 from al_lightning import selectors
 from al_lightning.cli import main
 
-SNAPSHOT = Path(__file__).resolve().parent / "release_1" / "api.json"
-PACKAGES = ("", ".callbacks", ".cli", ".data", ".robust", ".selectors")
+FOLDER = Path(__file__).resolve().parent
+ROOT = Path(al_lightning.__file__).parents[1]
+PACKAGES = ("", ".oracles", ".propagation", ".quality", ".robust", ".selectors")
 REQUIRED = "???"  # as Hydra prints it
 PRESENT = True
 
 
-def describe():
+def shown_in_manual():
+    """Map each public name that the manual mentions to the members that it shows."""
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    manual = "\n".join(p.read_text(encoding="utf-8") for p in pages if p.stem != "architecture")
+    used = {*re.findall(r"\.([a-z]\w+)", manual), *re.findall(r"[` ]([a-z]\w+)\(", manual)}
+    reference = dict(re.findall(r"::: \S+\.(\w+)\n( +options: .*)?", manual))
+    shown = {}
+    for package in PACKAGES:
+        with contextlib.suppress(AttributeError, ImportError):  # a later release added it
+            module = pkgutil.resolve_name(f"al_lightning{package}")
+            for name in module.__all__:
+                if re.search(rf"\b{name}\b", manual):
+                    value = getattr(module, name)
+                    words = used | _in_reference(value, reference.get(name))
+                    shown[f"{module.__name__}:{name}"] = _members(value, words)
+    return shown
+
+
+def describe(shown):
     """Map each part of the API to its items, and those to their defaults."""
     api = _config() | _verbs(_parser(), "al-lightning") | _presets()
-    for package in PACKAGES:
-        module = importlib.import_module(f"al_lightning{package}")
-        api[f"{module.__name__}.__all__"] = dict.fromkeys(module.__all__, PRESENT)
-    for name, value in public_objects().items():
-        api |= _class(name, value) if inspect.isclass(value) else {f"{name}()": signature(value)}
+    for path, members in shown.items():
+        value = pkgutil.resolve_name(path)
+        api |= _class(path, value, members) if inspect.isclass(value) else {path: signature(value)}
     return json.loads(json.dumps(api))
 
 
@@ -56,11 +76,6 @@ def breaks(old, new):
     return sorted(found)
 
 
-def public_objects():
-    modules = [importlib.import_module(f"al_lightning{package}") for package in PACKAGES]
-    return {name: getattr(module, name) for module in modules for name in module.__all__}
-
-
 def signature(function):
     items = {}
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -74,25 +89,40 @@ def signature(function):
     return items
 
 
-def _class(name, kind):
-    """Hooks and attributes that come from another library's base class are that library's API."""
-    foreign = [base for base in kind.__mro__ if not base.__module__.startswith("al_lightning")]
-    inherited = {member for base in foreign for member in vars(base)}
-    inherited |= {*vars(LightningDataModule()), *vars(torch.nn.Module())}
-    inherited.add("set_score_request")  # scikit-learn puts it on each subclass
-    inherited -= {"forward", "__call__"}
-    members = [
-        member
-        for member in sorted({*dir(kind), *_attributes(name, kind)} - inherited)
-        if not member.startswith("_") or member == "__len__"
-    ]
+def _in_reference(value, options):
+    """The members that the reference page shows: those it lists, or all with a docstring."""
+    if options is None:
+        return set()
+    _, _, attributes = (inspect.getdoc(value) or "").partition("Attributes:\n")
+    documented = [name for name, member in vars(value).items() if member.__doc__]
+    return {
+        *re.findall(r"(?m)^    (\w+):", attributes),
+        *(re.findall(r"\w+", options) or documented),
+    }
+
+
+def _members(kind, words):
+    """Those of ``words`` that a class has, less what other libraries' base classes give it."""
+    if not inspect.isclass(kind):
+        return []
+    foreign = LightningDataModule(), Callback(), torch.nn.Module(), RuntimeError(), ()
+    foreign = [base for base in foreign if issubclass(kind, type(base))]
+    own = {
+        word for word in words if word == "forward" or not any(hasattr(b, word) for b in foreign)
+    }
+    example = _example(kind)
+    return sorted(word for word in own if word[0] != "_" and hasattr(example, word))
+
+
+def _class(path, kind, members):
+    members = _members(kind, members)
     bases = [f"subclass of {base.__name__}" for base in kind.__mro__[1:] if _is_promised(base)]
-    api = {name: dict.fromkeys(members + bases, PRESENT)}
+    api = {path: dict.fromkeys(members + bases, PRESENT)}
     if not issubclass(kind, Exception) and kind is not selectors.Selector:
-        api[f"{name}()"] = signature(kind)
-    for member in [*members, *["__call__"] * (not issubclass(kind, torch.nn.Module))]:
+        api[f"{path}()"] = signature(kind)
+    for member in members:
         if inspect.isfunction(method := getattr(kind, member, None)):
-            api[f"{name}.{member}()"] = signature(method)
+            api[f"{path}.{member}()"] = signature(method)
     return api
 
 
@@ -101,27 +131,26 @@ def _is_promised(base):
     return base.__name__ in (*others, *al_lightning.__all__)
 
 
-def _attributes(name, kind):
-    """Those of an instance, so that an attribute may become a property."""
+def _example(kind):
+    """An instance, so that an attribute may become a property."""
     x, plan = torch.eye(2), {"budget": 2, "query_size": 1}
     examples = {
         "ActiveDataModule": lambda: kind(TensorDataset(x, torch.arange(2))),
         "ActiveLearning": lambda: kind(selectors.Random(), **plan),
+        "BrowserOracle": lambda: kind("labels.db"),
         "FileOracle": lambda: kind("queries"),
         "MaxiMinSelection": lambda: kind(**plan),
         "NoisyOracle": lambda: kind([0, 1], rate=0),
         "Pool": lambda: kind(x, num_classes=2),
         "Round": lambda: kind(0, 0, [], {}, []),
-        "SavedModel": lambda: kind(SNAPSHOT.parent / "cnn_model" / "model.pt"),
+        "SavedModel": lambda: kind(FOLDER / "release_1" / "cnn_model" / "model.pt"),
         "SimpleComplexClassifier": lambda: kind(n_init=1).fit(x.numpy(), [0, 1]),
     }
-    try:
-        instance = examples.get(name, kind)()
-    except TypeError:
-        if name in examples:
-            raise
-        return {}  # an interface, or a later class that needs arguments
-    return getattr(instance, "__dict__", {})
+    if kind.__name__ in examples:
+        return examples[kind.__name__]()
+    with contextlib.suppress(TypeError):  # an interface, or a class that needs arguments
+        return kind()
+    return kind
 
 
 def _parser():
@@ -155,6 +184,7 @@ def _printed(*arguments):
     return printed.getvalue()
 
 
+@functools.cache
 def _config():
     """The default config, and each option of each group, as the command prints them."""
     listing, _ = _printed("--help").split("== Config ==")
@@ -179,17 +209,16 @@ def _flat(node, prefix=""):
 
 
 def _presets():
-    root = Path(al_lightning.__file__).parents[1]
     return {
-        path.relative_to(root).as_posix(): _flat(yaml.safe_load(path.read_bytes()))
+        path.relative_to(ROOT).as_posix(): _flat(yaml.safe_load(path.read_bytes()))
         for pattern in ("callbacks/*/*.yaml", "configs/*/*.yaml")
-        for path in sorted(root.glob(pattern))
+        for path in sorted(ROOT.glob(pattern))
     }
 
 
 if __name__ == "__main__":
-    if Path(al_lightning.__file__).is_relative_to(SNAPSHOT.parents[3] / "al_lightning"):
-        raise SystemExit("This is today's code. Put a checkout of c813811 on PYTHONPATH.")
-    homes = {name: value.__module__ for name, value in public_objects().items()}
-    text = json.dumps({"api": describe(), "modules": homes}, indent=1, sort_keys=True)
-    SNAPSHOT.write_text(text + "\n")
+    if FOLDER.is_relative_to(ROOT.resolve()):
+        raise SystemExit("This is today's code. Put a checkout of the release on PYTHONPATH.")
+    shown = shown_in_manual()
+    text = json.dumps({"api": describe(shown), "shown": shown}, indent=1, sort_keys=True)
+    (FOLDER / sys.argv[1] / "api.json").write_text(text + "\n")

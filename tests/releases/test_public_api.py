@@ -1,34 +1,24 @@
-"""Everything that was public in release 1 is still there, with the same defaults."""
+"""Everything that a release's manual showed is still there, with the same defaults."""
 
 import json
 import pkgutil
 
 import pytest
 
-from tests.releases.public_api import REQUIRED, SNAPSHOT, breaks, describe, signature
-
-RELEASE_1 = json.loads(SNAPSHOT.read_bytes())
+from tests.releases.public_api import FOLDER, REQUIRED, breaks, describe, signature
 
 
-def test_no_name_argument_flag_or_key_is_gone_or_changed():
-    assert breaks(RELEASE_1["api"], describe()) == []
-
-
-def test_the_module_paths_in_pickles_still_lead_to_the_public_objects():
-    for part, names in RELEASE_1["api"].items():
-        for name in names if part.endswith(".__all__") else ():
-            public = pkgutil.resolve_name(f"{part.removesuffix('.__all__')}:{name}")
-            assert pkgutil.resolve_name(f"{RELEASE_1['modules'][name]}:{name}") is public
-
-
-def test_the_targets_of_presets_and_configs_still_import():
+@pytest.mark.parametrize(("release", "count"), [("release_1", 14), ("release_2", 15)])
+def test_no_name_argument_flag_key_or_preset_is_gone_or_changed(release, count):
+    old = json.loads((FOLDER / release / "api.json").read_bytes())
+    assert breaks(old["api"], describe(old["shown"])) == []
     targets = {
         target
-        for items in RELEASE_1["api"].values()
+        for items in old["api"].values()
         for key, target in items.items()
         if key.endswith(("_target_", "class_path"))
     }
-    assert len(targets) == 14
+    assert len(targets) == count
     for target in targets:
         assert pkgutil.resolve_name(target).__name__ == target.rpartition(".")[2]
 

@@ -1,0 +1,8 @@
+<View>
+  <Text name="text" value="$text" />
+  <Choices name="label" toName="text" choice="single">
+    <Choice value="cat" />
+    <Choice value="dog" />
+    <Choice value="éléphant" />
+  </Choices>
+</View>

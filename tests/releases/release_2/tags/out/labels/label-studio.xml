@@ -1,0 +1,7 @@
+<View>
+  <Text name="text" value="$text" />
+  <Labels name="label" toName="text" choice="single">
+    <Label value="pet" />
+    <Label value="toy" />
+  </Labels>
+</View>
