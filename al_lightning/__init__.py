@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from al_lightning import _moved
-
 if TYPE_CHECKING:
     from al_lightning.callbacks import ActiveLearning, MaxiMinSelection, Round
     from al_lightning.data import ActiveDataModule
@@ -51,8 +49,6 @@ _HOMES = {
     "Round": "callbacks",
     "SavedModel": "models.saved_model",
 }
-
-_moved.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -70,9 +70,6 @@ class ActiveLearning(Callback):
             rounds were unsure of, and others that no round has seen yet. By default, all.
     """
 
-    _pseudo_labels, _prior, _audit, _relabel = False, None, 0, False  # for release 1's pickles
-    _candidates: int | None = None
-
     def __init__(
         self,
         selector: Selector,

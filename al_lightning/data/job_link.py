@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from al_lightning._mailbox import Mailbox
 from al_lightning.data.examples import Examples
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.migrations import from_version_1
 from al_lightning.labels.records import Records
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles import Oracle
@@ -95,9 +93,3 @@ class JobLink:
                     "pool": None if isinstance(job.pool, range) else list(job.pool),
                 }
             )
-
-    def restore_release_1(self, rows: dict[str, Any]) -> None:
-        """Take the answers that a pickled data module held in memory alone."""
-        self._job = self.new_job(self.task)
-        records = from_version_1(rows | {"results": []}, None).records
-        self._job.take(records.tables() | {"class_changes": self.task.classes.changes})

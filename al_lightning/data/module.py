@@ -199,17 +199,6 @@ class ActiveDataModule(LightningDataModule):
         """Take ``train`` as the data set, of which ``pool``, or else all, may be labelled."""
         self.al_link.bind(Examples(train, pool, **self._example_options))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of release 1 is built anew from its arguments."""
-        if (options := state.pop("_source_options", None)) is not None:
-            source, known = state.pop("_source"), state.pop("_known")
-            rest = {"store": state["_store"], "batch_size": state["batch_size"]}
-            ActiveDataModule.__init__(self, source and source.train, **options, **rest)
-            state.pop("_mailbox")
-            if known is not None and source is not None and state["_store"] is None:
-                self.al_link.restore_release_1(vars(known))
-        self.__dict__.update(state)
-
 
 class WrappedDataModule(ActiveDataModule):
     """Learns its data set from the wrapped module's training loader, once that is set up."""

@@ -3,7 +3,6 @@
 import warnings
 from array import array
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 from torch.utils import data
@@ -39,13 +38,6 @@ _UNIFORM_SAMPLERS = (
     data.SubsetRandomSampler,
     data.DistributedSampler,
 )
-
-
-def __getattr__(name: str) -> Any:
-    """Release 1's pickles look for the class here. Its module imports this one."""
-    if name != "WrappedDataModule":
-        raise AttributeError(name)
-    return getattr(import_module("al_lightning.data.module"), name)
 
 
 def data_set_of(loader: Any) -> tuple[Any, Sequence[int]]:

@@ -34,10 +34,6 @@ class Backbone:
         device: By default, a GPU if there is one.
     """
 
-    folder: str | None = None
-    recipe: dict[str, Any] | None = None
-    levels: Levels | None = None
-
     def __init__(
         self,
         kind: str,

@@ -38,21 +38,18 @@ class SavedModel:
         network: The trained layers. For your own data, they take its features.
     """
 
-    task = "classification"
-    _encoding: Encoding | None = None
-
     def __init__(
         self, path: str | os.PathLike[str], *, device: str | torch.device | None = None
     ) -> None:
         saved = read_model(Path(path))
         self.classes: list[str] = saved["classes"]
-        self.task = saved["task"]
+        self.task: str = saved["task"]
         self.network = network(
             saved["network"], saved["shape"], len(self.classes), self.task
         ).eval()
         self.network.load_state_dict(saved["weights"])
         self._backbone = saved["backbone"] and Backbone(**saved["backbone"], device=device)
-        self._encoding = saved["encoding"]
+        self._encoding: Encoding | None = saved["encoding"]
 
     def probabilities(self, examples: Sequence[Any] | Tensor) -> Any:
         """``[N, K]`` for examples of the kind that the model was trained on.

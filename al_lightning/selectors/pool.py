@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,7 +52,6 @@ class Pool:
     uncertainty: Uncertainty | None = None
     keeps_lengths = False
     share = 1.0
-    disagreement: Tensor | None = None
 
     def __init__(
         self,
@@ -73,6 +72,7 @@ class Pool:
         asked = _numbers_below("pending", pending, size).cpu().unique()
         self.pending = asked[~torch.isin(asked, self.labeled.cpu())].to(device)
         self.logits = None if logits is None else finite_matrix("logits", logits).to(device)
+        self.disagreement: Tensor | None = None
         if disagreement is not None:
             if disagreement.shape != (size,):
                 raise ValueError(
@@ -92,9 +92,6 @@ class Pool:
                 f"`logits` has shape {list(self.logits.shape)}, but the pool needs one row per "
                 f"example and one column per class: {[size, self.num_classes]}."
             )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"pending": state["labeled"][:0]} | state)  # older pickles have none
 
     def __len__(self) -> int:
         return len(self.features)

@@ -50,12 +50,6 @@ def test_a_pool_keeps_each_pending_row_once_and_out_of_the_unlabelled():
         Pool(torch.eye(6), num_classes=2, pending=[6])
 
 
-def test_a_pool_that_was_pickled_before_rows_could_be_pending_has_none():
-    pool = Pool(torch.eye(3), labeled=[1], labels=[0], num_classes=2)
-    del pool.pending
-    assert pickle.loads(pickle.dumps(pool)).unlabeled.tolist() == [0, 2]
-
-
 @pytest.mark.parametrize("labeled", [0, 2])
 @pytest.mark.parametrize(
     "selector", [KERNELS[0], *HEADS[:2], CoreSet(), Badge(), TypiClust(), UHerding()], ids=repr
