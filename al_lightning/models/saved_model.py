@@ -1,8 +1,6 @@
-"""The model file that each round of the command leaves. ``docs/formats.md`` describes it."""
+"""The model that each round of the command leaves."""
 
-import io
 import os
-import pickle
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
@@ -11,14 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from al_lightning._checks import check_version
-from al_lightning._files import write_whole
+from al_lightning.models import model_file
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.networks import network, outputs_of
 from al_lightning.models.table_encoding import Cells, Encoding, encode
 from al_lightning.tasks import Task
 
-FORMAT_VERSION = 2
 _OPTIONAL: dict[str, Any] = dict.fromkeys(
     ("backbone", "encoding", "text_column", "id_column", "label_columns")
 )
@@ -103,16 +99,7 @@ def decided(task: str, outputs: Any) -> tuple[list[Any], list[float]]:
 
 def read_model(path: Path) -> dict[str, Any]:
     """The content of a model file, of any version up to today's."""
-    try:
-        saved = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
-    except (EOFError, LookupError, RuntimeError, ValueError, pickle.UnpicklingError):
-        saved = None
-    if not isinstance(saved, dict) or "version" not in saved:
-        raise ValueError(
-            f"{path} is not a model file, or is damaged. `al-lightning run` leaves one as model.pt."
-        )
-    check_version(f"The model {path}", saved["version"], FORMAT_VERSION)
-    return _OPTIONAL | saved
+    return _OPTIONAL | model_file.read(path)
 
 
 def save_model(
@@ -124,17 +111,15 @@ def save_model(
     shape: Sequence[int],
     **reading: Any,
 ) -> None:
-    """``reading`` says how a file's examples become inputs, under the keys of the format."""
+    """``reading`` says how examples become inputs, in JSON values or in dicts of tensors."""
     saved = {
-        "version": FORMAT_VERSION,
         "task": task.name,
         "classes": task.classes.names,
         "network": name,
         "shape": list(shape),
-        "weights": {key: value.cpu() for key, value in trained.state_dict().items()},
+        "weights": trained.state_dict(),
     }
-    torch.save(saved | reading, content := io.BytesIO())
-    write_whole(path, content.getvalue())
+    model_file.write(path, saved | reading)
 
 
 def _cells(rows: Any) -> Cells:
