@@ -4,11 +4,11 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 MAX_BYTES, MAX_PIXELS = 100_000_000, 120_000_000
 
@@ -16,6 +16,15 @@ MAX_BYTES, MAX_PIXELS = 100_000_000, 120_000_000
 # type: "I" for whole numbers and "F" for floats.
 Levels = Mapping[str, Sequence[float]]
 _FULL_RANGE = {"I": 65535.0, "F": 1.0}
+_TURNS = {  # by EXIF's orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def open_image(
@@ -30,7 +39,7 @@ def open_image(
     """
     with _opened(path) as original:
         original.draft("RGB", (at_least, at_least))
-        image = ImageOps.exif_transpose(original)
+        image = _upright(original)
         if (kind := image.mode[0]) in _FULL_RANGE:  # Pillow would clip these at 255
             values = _values(image)
             black, white = (levels or {}).get(kind) or enclosing_levels(
@@ -83,6 +92,15 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
         raise ValueError(f"it is over the limit of {MAX_PIXELS / 1e6:.0f} megapixels") from error
     except (OSError, SyntaxError) as error:  # Pillow reports a broken PNG as a SyntaxError
         raise ValueError(f"it can't be read as an image ({error})") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's ``exif_transpose`` also rewrites every tag, and fails on a mistyped one."""
+    image.load()  # which turns a TIFF by itself
+    turn = None
+    with suppress(Exception):  # a viewer shows a photo with broken tags as it is stored
+        turn = _TURNS.get(image.getexif()[ExifTags.Base.Orientation])
+    return image if turn is None else image.transpose(turn)
 
 
 def _values(image: Image.Image) -> np.ndarray:

@@ -1,8 +1,9 @@
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from al_lightning.features import images
 from al_lightning.features.images import open_image
@@ -11,6 +12,27 @@ from al_lightning.features.images import open_image
 def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6  # the camera was on its side
+    Image.new("RGB", (40, 20)).save("photo.jpg", exif=exif)
+    assert open_image("photo.jpg", at_least=64).size == (20, 40)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_turned_as_pillow_does(orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.effect_noise((6, 4), 80).convert("RGB").save(path := f"photo.{suffix}", exif=exif)
+    with Image.open(path) as stored:
+        assert np.array_equal(open_image(path, at_least=8), ImageOps.exif_transpose(stored))
+
+
+@pytest.mark.parametrize(
+    ("tag", "kind", "count", "value"),
+    [(0x011B, 2, 3, b"96"), (0x8769, 2, 2, b"x"), (0x0131, 3, 1, b"\1"), (0x0128, 7, 4, b"inch")],
+)
+def test_a_mistyped_tag_leaves_the_photo_upright(tag, kind, count, value):
+    entries = struct.pack(">HHI4sHHI4s", 0x0112, 3, 1, b"\0\x08", tag, kind, count, value)
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + bytes(4)
     Image.new("RGB", (40, 20)).save("photo.jpg", exif=exif)
     assert open_image("photo.jpg", at_least=64).size == (20, 40)
 
