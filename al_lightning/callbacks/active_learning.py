@@ -22,7 +22,7 @@ from al_lightning.callbacks.trainer_control import (
     checked_data_module,
     stand_in_targets,
 )
-from al_lightning.features.embedding import overridden
+from al_lightning.features.tracing import overridden
 from al_lightning.selectors import KernelMaxiMin, ReLUMaxiMin, Selector
 
 _HEADS = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}

@@ -17,7 +17,7 @@ from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress
 from al_lightning.callbacks.trainer_control import RoundLimits
 from al_lightning.features import sharding
-from al_lightning.features.embedding import overridden
+from al_lightning.features.tracing import overridden
 from al_lightning.robust import RobustLoss
 
 _WEIGHT_AVERAGING: Any = getattr(callbacks, "WeightAveraging", ())  # new in Lightning 2.6

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -89,12 +89,9 @@ class Examples:
             self._keep_type = task.keeps_type(self.own_targets, None)
             self._encoded: dict[Target, Any] = {}
             self._masks_move = task.item == "pixel" and moves_pixels(self._image, size, oracle)
-            self.start = starting_labels(labeled, size, task, self.example)
-            self._check_text(0)
-            if oracle is None:
-                self.reveal([0], task)
-                unknown = [index for index, label in self.start.items() if label is ...]
-                self.start |= zip(unknown, map(AsTarget, self.reveal(unknown, task)), strict=True)
+            self._labeled = list(labeled) if isinstance(labeled, Iterator) else labeled
+            self._is_simulated = oracle is None
+            self.start = self._starting_labels()
 
     def fit_to(self, task: Task, model: ModelFacts) -> Task:
         """Check the model against ``task``, and encode targets as that model takes them."""
@@ -107,6 +104,8 @@ class Examples:
         self._keep_type = task.keeps_type(self.own_targets, model.width)
         self.task = task.for_model(model)
         self._encoded = {}
+        if task.is_dense:  # what a mask or a tag means may depend on the classes and the loss
+            self.start = self._starting_labels()
         return self.task
 
     def encode(self, target: Target | None, example: Any = None) -> Any:
@@ -184,6 +183,16 @@ class Examples:
                 content = content.encode(errors="replace") if isinstance(content, str) else content
                 found[id_] = hashlib.sha256(content).hexdigest()[:16]
         return found
+
+    def _starting_labels(self) -> dict[int, Any]:
+        start = starting_labels(self._labeled, self.ids.size, self.task, self.example)
+        self._check_text(0)
+        if self._is_simulated:
+            with isolate_rng(include_cuda=False):
+                self.reveal([0], self.task)
+                unknown = [index for index, label in start.items() if label is ...]
+                start |= zip(unknown, map(AsTarget, self.reveal(unknown, self.task)), strict=True)
+        return start
 
     def _parts(self, example: Any) -> Example:
         own = field_at(example, (self.key,))

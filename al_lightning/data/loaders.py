@@ -24,6 +24,7 @@ from al_lightning.data.examples import Examples
 from al_lightning.features.batches import FieldPath, replace_at
 from al_lightning.features.collation import InOrder, Part, tracking
 from al_lightning.propagation.pseudo_labels import PseudoLabels, draw, epoch_size
+from al_lightning.tasks import Task
 from al_lightning.tasks.base import Target
 
 _FIRST_BATCH, _ORDERED_BATCH = 3, 6
@@ -49,6 +50,7 @@ class Loaders:
     ) -> None:
         self._examples, self._options = examples, options
         self._batch_size, self._pool_batch_size = batch_size, pool_batch_size
+        self._collates: dict[frozenset[int], InOrder] = {}
 
     def train_loader(
         self, targets: Targets, module: torch.nn.Module | None, *, ranks: int, rank: int
@@ -69,7 +71,11 @@ class Loaders:
         shuffle = options.pop("shuffle", True) or len(view) > bought
         sampler = RoundSampler(bought, targets, ranks, rank, shuffle=shuffle)
         batch_size = self._batch_size
-        drop_last = options.pop("drop_last", False) and len(sampler) >= batch_size
+        drop_last = options.pop("drop_last", False)
+        if drop_last and len(sampler) < batch_size:  # the only batch is kept
+            drop_last = False
+            if len(sampler) % 2 and not batch_size % 2:  # Mixup and its kin pair examples
+                sampler.repeat_one()
         while lone_is_fatal and not drop_last and len(sampler) % batch_size == 1:
             batch_size += 1
         options.setdefault("generator", sampler.worker_seeds)
@@ -114,14 +120,26 @@ class Loaders:
             return WholeBatches(examples, examples.query_view, indices), Gathered(examples.key)
         return Relabeled(examples, examples.query_view, indices), self._collate
 
-    @cached_property
+    @property
+    def task(self) -> Task:
+        return self._examples.task
+
+    @property
     def _collate(self) -> InOrder:
+        """Made anew once the task has seen the model, whose loss may take a tag for padding."""
+        if self.task.padding not in self._collates:
+            self._collates[self.task.padding] = self._tracking()
+        return self._collates[self.task.padding]
+
+    def _tracking(self) -> InOrder:
         collate, examples = self._options.get("collate_fn"), self._examples
         if collate in (None, default_collate):
             return InOrder(default_collate, (examples.key,))
         some = Relabeled(examples, examples.query_view, examples.pool[:8])
         with warnings.catch_warnings(action="ignore"):
-            return tracking(collate, examples.key, some.__getitems__(list(range(len(some)))))
+            return tracking(
+                collate, examples.key, some.__getitems__(list(range(len(some)))), self.task
+            )
 
 
 class Relabeled(Dataset):
@@ -232,6 +250,11 @@ class RoundSampler(DistributedSampler):
         self._bought, self._pseudo, self._first_epoch = bought, targets.pseudo, targets.first_epoch
         self.worker_seeds = torch.Generator()
         self.set_epoch(targets.first_epoch)
+
+    def repeat_one(self) -> None:
+        """Give each rank one example more, from the start of the epoch's order."""
+        self.num_samples += 1
+        self.total_size += self.num_replicas
 
     @override
     def set_epoch(self, epoch: int) -> None:

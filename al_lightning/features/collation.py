@@ -1,7 +1,7 @@
 """Knowing which example each row of a batch is, when a ``collate_fn`` may sort, drop or add."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from al_lightning.features.batches import FieldPath, TargetKey, field_at, leaves, replace_at
+from al_lightning.tasks import Task
 from al_lightning.tasks.arrays import as_numpy, like
 
 # A tag is exact in float32, far from any class number, and no tag is another one plus or minus 1.
@@ -40,9 +41,11 @@ class InOrder:
 class Tagged(InOrder):
     """Gives each example a tag as its label, and reads the order off the batch's labels."""
 
-    def __init__(self, collate: Callable[[Any], Any], key: TargetKey, path: FieldPath) -> None:
+    def __init__(
+        self, collate: Callable[[Any], Any], key: TargetKey, path: FieldPath, task: Task
+    ) -> None:
         super().__init__(collate, path)
-        self._key, self._path = key, path
+        self._key, self._path, self._padding, self._blank = key, path, task.padding, task.blank
 
     def __call__(self, examples: list[Any]) -> list[Part]:
         parts = [self._part(examples, range(len(examples)))]
@@ -54,7 +57,9 @@ class Tagged(InOrder):
         return [part for part in parts if part.size]
 
     def _part(self, examples: list[Any], positions: Any) -> Part:
-        batch = self.collate([_tagged(examples[at], self._key, at) for at in positions])
+        batch = self.collate(
+            [_tagged(examples[at], self._key, at, self._padding) for at in positions]
+        )
         labels = field_at(batch, self._path)
         if labels is None or len(labels) == 0:
             return Part(None, 0, [])
@@ -64,7 +69,7 @@ class Tagged(InOrder):
                 "The `collate_fn` changes the labels of some batches and not of others, so the "
                 "rows of the pool can't be told apart. Move that step into `training_step`."
             )
-        return Part(replace_at(batch, self._path, _blanked(labels)), len(rows), rows)
+        return Part(replace_at(batch, self._path, _blanked(labels, self._blank)), len(rows), rows)
 
 
 class Checked(InOrder):
@@ -87,13 +92,15 @@ class Checked(InOrder):
         return self.collate(list(map(copy.copy, examples)))  # it may pop their labels
 
 
-def tracking(collate: Callable[[Any], Any], key: TargetKey, examples: list[Any]) -> InOrder:
+def tracking(
+    collate: Callable[[Any], Any], key: TargetKey, examples: list[Any], task: Task
+) -> InOrder:
     """Wrap a user's collate function, after trying it on a few ``examples`` with blank labels."""
     with suppress(Exception):  # it may look the labels up, or encode them
         batch = collate([_tagged(example, key, at) for at, example in enumerate(examples)])
         for path, value in leaves(batch):
             if path and max(_positions(value, len(examples)) or [-1]) >= 0:
-                return Tagged(collate, key, path)
+                return Tagged(collate, key, path, task)
     return Checked(collate, None)
 
 
@@ -110,19 +117,20 @@ def is_reordered(parts: list[Part], features: list[Tensor]) -> bool:
     return bool(100 * gaps.amin(dim=1).max() < gaps.max() < 10 * gaps.diagonal().max())
 
 
-def _tagged(example: Any, key: TargetKey, position: int) -> Any:
+def _tagged(example: Any, key: TargetKey, position: int, padding: Iterable[int] = ()) -> Any:
     if example is None:  # a data set's way to have an example dropped
         return None
     blank, tag = field_at(example, (key,)), _FIRST_TAG + _TAG_STEP * position
     numbers = as_numpy(blank.float() if isinstance(blank, Tensor) else blank)
-    label = like(blank, np.where(numbers < 0, numbers, tag).astype(np.int64))  # keep what's ignored
+    is_ignored = (numbers < 0) | np.isin(numbers, [*padding])
+    label = like(blank, np.where(is_ignored, numbers, tag).astype(np.int64))
     return replace_at(example, (key,), label)
 
 
-def _blanked(labels: Any) -> Any:
+def _blanked(labels: Any, blank: int) -> Any:
     if isinstance(labels, list | tuple):
-        return type(labels)(map(_blanked, labels))
-    return labels * (labels < _FIRST_TAG)
+        return type(labels)(_blanked(each, blank) for each in labels)
+    return labels * (labels < _FIRST_TAG) + blank * (labels >= _FIRST_TAG)
 
 
 def _positions(labels: Any, count: int) -> list[int] | None:

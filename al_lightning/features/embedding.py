@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -17,12 +17,15 @@ from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
 from al_lightning.features import sharding
-from al_lightning.features.batches import FieldPath, attention_mask, field_at, leaves
+from al_lightning.features.batches import FieldPath, TargetKey, attention_mask, field_at, leaves
 from al_lightning.features.collation import Part, is_reordered
+from al_lightning.features.decoding import Decoder, find_decoder, with_tags
 from al_lightning.features.dropout import Dropout
 from al_lightning.features.frozen import BackboneCache, find_backbone, with_gradients
-from al_lightning.features.head import find_head, find_loss, label_path, mentions
+from al_lightning.features.head import find_head, label_path, mentions
+from al_lightning.features.loss import find_loss
 from al_lightning.features.tail import Pair, Tail, agree, inputs_of, recording
+from al_lightning.features.tracing import overridden
 from al_lightning.selectors.remote_rows import RemoteRows, gathered
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Loss
@@ -71,6 +74,10 @@ class Embedding(NamedTuple):
 
 
 class PoolLoaders(Protocol):
+    @property
+    def task(self) -> Task:
+        """With what it has learnt of the model so far."""
+
     def pool_loader(self, indices: np.ndarray) -> Any:
         """A loader that yields a list of ``Part`` for each ``batch_size`` of ``indices``."""
 
@@ -114,6 +121,7 @@ class Embedder:
         self._is_sharded = bool(sharding.sharded_layers(module))
         self._dropout = Dropout(module, dropout_passes) if dropout_passes else None
         self._cache: BackboneCache | None = None
+        self._decode: Decoder | None = None
 
     def probe(self) -> int | None:
         """Find the head on a first small batch, and return how many outputs it has."""
@@ -137,8 +145,13 @@ class Embedder:
                 _, outputs, _ = self._run(second)
             else:
                 outputs = self._find_backbone(second)
+            if self.task.item == "token" and outputs is not None:
+                module, names = self._trainer.lightning_module, self.task.classes.names
+                with self._trainer.precision_plugin.forward_context():
+                    self._decode = find_decoder(module, self._first_batch, path, outputs, names)
             self._check_order()
-        return None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
+        self._width = None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
+        return self._width
 
     def _check_order(self) -> None:
         """A step or a transfer hook may sort its batch, after the rows have been noted."""
@@ -151,14 +164,20 @@ class Embedder:
                 stacklevel=2,
             )
 
-    def loss(self, *words: str) -> Loss:
-        """The model's loss. With ``words``, its step is run only if its code names one of them."""
+    def loss(self, *words: str, key: TargetKey | None = None) -> Loss:
+        """The model's loss. With ``words``, its step is run only if its code names one of them.
+
+        With ``key``, it is the function that is first given that field of the batch.
+        """
         module = self._trainer.lightning_module
         if words and not mentions(module, words):
             return Loss()
-        part, path = self._loaders.first_batch()
+        path = self._path if key is None else (key,)
         with evaluating(self._trainer):
-            return find_loss(module, self._prepare(part.batch), path, self.task)
+            return find_loss(module, self._first_batch, path, self.task, self._width)
+
+    def _first_batch(self) -> Any:
+        return self._prepare(self._loaders.first_batch()[0].batch)
 
     def predict(self, indices: np.ndarray) -> list[Any]:
         """The task's prediction for each of a few examples that have been embedded."""
@@ -167,9 +186,7 @@ class Embedder:
         with evaluating(self._trainer):
             for start, parts in zip(range(0, len(indices), loader.batch_size), loader, strict=True):
                 for part in parts:
-                    _, outputs, where = self._run(part)
-                    assert outputs is not None
-                    predicted = self.task.predictions(outputs, where)
+                    predicted = self._predict_part(part)
                     for row, each in zip(part.rows or range(part.size), predicted, strict=True):
                         if row >= 0:
                             found[start + row] = each
@@ -302,6 +319,16 @@ class Embedder:
         """For a batch that is run again, since a model may change it."""
         return self._embed_part(part._replace(batch=copy.deepcopy(part.batch)))
 
+    def _predict_part(self, part: Part) -> Sequence[Any]:
+        spare = self._decode and copy.deepcopy(part.batch)  # a model may change its batch
+        _, outputs, where = self._run(part)
+        assert outputs is not None
+        if self._decode is not None and where is not None:
+            with self._trainer.precision_plugin.forward_context():
+                tags = self._decode(self._prepare(spare), outputs, where)
+            outputs = with_tags(outputs, where, tags)
+        return self.task.predictions(outputs, where)
+
     def _embed_part(self, part: Part) -> tuple[Tensor, Tensor | None]:
         features, outputs, where = self._run(part)
         if outputs is None:
@@ -312,7 +339,8 @@ class Embedder:
         """The features and outputs of a batch, and which of its tokens or pixels take a label."""
         batch, size, task = self._prepare(part.batch), part.size, self.task
         path = label_path(batch, self._path)
-        marks = _label_marks(batch, path) if task.is_dense else []  # a step may pop the labels
+        padding = self._loaders.task.padding
+        marks = _label_marks(batch, path, padding) if task.is_dense else []  # a step may pop them
         with self._trainer.precision_plugin.forward_context():
             result = self._embed(batch)
         pair: Any = result if isinstance(result, tuple | list) and len(result) == 2 else (0, 0)
@@ -337,10 +365,12 @@ class Embedder:
         return features, outputs, where
 
 
-def _label_marks(batch: Any, path: FieldPath) -> list[Tensor]:
+def _label_marks(batch: Any, path: FieldPath, padding: frozenset[int]) -> list[Tensor]:
     """Where the batch's labels are not ignored, and where its attention mask is on."""
     labels, attended = field_at(batch, path), attention_mask(batch, path[0])
-    marks = [labels >= 0] if isinstance(labels, Tensor) else []
+    marks = []
+    if isinstance(labels, Tensor):
+        marks.append((labels >= 0) & ~torch.isin(labels, labels.new_tensor([*padding])))
     return marks + ([attended != 0] if isinstance(attended, Tensor) else [])
 
 
@@ -360,19 +390,6 @@ def evaluating(trainer: Trainer) -> Iterator[None]:
         stack.enter_context(sharding.interruptible(module))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
-
-
-@contextmanager
-def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
-    """Hide a method of ``instance`` behind ``value``, and leave no trace afterwards."""
-    own = vars(instance)
-    before = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        own.pop(name, None)
-        own.update(before)
 
 
 def _empty(indices: np.ndarray, values: Values, device: torch.device) -> Embedding:

@@ -27,7 +27,6 @@ from al_lightning.features.tracing import (
     trace_route,
 )
 from al_lightning.tasks import Task
-from al_lightning.tasks.base import Loss
 
 _STEPS = ("validation_step", "test_step", "predict_step", "training_step")
 
@@ -95,15 +94,6 @@ def find_head(
         return tuple(part.flatten(1) for part in pair)
 
     return rows
-
-
-def find_loss(module: LightningModule, batch: Any, path: FieldPath | None, task: Task) -> Loss:
-    """The torch function to which ``training_step`` gives its labels."""
-    with suppress(Exception):
-        for route in step_routes(module, ("training_step",)):
-            if trace := trace_route(module, route, batch, label_path(batch, path), task.item):
-                return trace.loss
-    return Loss()
 
 
 def mentions(module: LightningModule, words: tuple[str, ...]) -> bool:

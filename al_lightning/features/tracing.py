@@ -27,8 +27,8 @@ _READINGS: tuple[Callable[[Tensor], Tensor], ...] = (
     lambda logits: logits.argmax(dim=-1),
 )
 # What may be done to labels on their way to the loss.
-_CONVERSIONS = {"__get__", "__len__", "size", "dim", "to", "float", "long", "view", "reshape"}
-_CONVERSIONS |= {"squeeze", "unsqueeze", "flatten", "type", "type_as", "contiguous", "double"}
+CONVERSIONS = {"__get__", "__len__", "size", "dim", "to", "float", "long", "view", "reshape"}
+CONVERSIONS |= {"squeeze", "unsqueeze", "flatten", "type", "type_as", "contiguous", "double"}
 _CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
@@ -114,6 +114,20 @@ def trace_route(
 
     ``item`` is what the head scores, as ``Task.item`` names it.
     """
+    calls, judged, returned, loss = _watch(module, route, batch, path, item)
+    if item == "pixel":
+        return _convolution_among(calls, judged, returned, loss)
+    return _head_among(calls, judged, returned, loss, pools=item == "example")
+
+
+def trace_loss(module: nn.Module, route: Route, batch: Any, path: FieldPath, item: str) -> Loss:
+    return _watch(module, route, batch, path, item)[3]
+
+
+def _watch(
+    module: nn.Module, route: Route, batch: Any, path: FieldPath | None, item: str
+) -> tuple[list[_Call], list[Tensor], Any, Loss]:
+    """The layers' calls, what the labels were first used with, the result, and that use."""
     kinds = _CONVOLUTIONS if item == "pixel" else nn.Linear
     calls: list[_Call] = []
     entered: list[int] = []
@@ -134,7 +148,7 @@ def trace_route(
             cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             touched.append(func)
-            if func.__name__ in _CONVERSIONS:
+            if func.__name__ in CONVERSIONS:
                 return super().__torch_function__(func, types, args, kwargs)
             if any(isinstance(call.layer, kinds) for call in calls):
                 named = Loss(func.__name__, (kwargs or {}).get("ignore_index"))
@@ -146,13 +160,9 @@ def trace_route(
     if path and isinstance(labels, Tensor):
         batch = replace_at(batch, path, labels.as_subclass(Tripwire))
     returned = None
-    with _without_notes(module), ExitStack() as hooks, suppress(Leave):
+    with uncounted(module, leave), ExitStack() as hooks, suppress(Leave):
         for layer in module.modules():
-            if isinstance(layer, Metric):  # it counts a call before it looks at the labels
-                hooks.enter_context(layer.register_forward_pre_hook(leave))
-                hooks.callback(setattr, layer, "update", layer.update)
-                layer.update = leave  # type: ignore[method-assign]
-            elif not isinstance(layer, torch.jit.ScriptModule) and _holds(layer, kinds):
+            if not isinstance(layer, torch.jit.ScriptModule) and _holds(layer, kinds):
                 enter = layer.register_forward_pre_hook(lambda *_: entered.append(len(calls)))
                 hooks.enter_context(enter)
                 hooks.enter_context(layer.register_forward_hook(record, with_kwargs=True))
@@ -163,9 +173,7 @@ def trace_route(
     blank = _Call(nn.Identity(), None, None, len(calls))
     calls = [blank if isinstance(call.output, Tripwire) else call for call in calls]
     judged = [x for x in judged if isinstance(x, Tensor) and not isinstance(x, Tripwire)]
-    if item == "pixel":
-        return _convolution_among(calls, judged, returned, named)
-    return _head_among(calls, judged, returned, named, pools=item == "example")
+    return calls, judged, returned, named
 
 
 def prediction(returned: Any) -> Tensor | None:
@@ -176,15 +184,32 @@ def prediction(returned: Any) -> Tensor | None:
 
 
 @contextmanager
-def _without_notes(module: nn.Module) -> Iterator[None]:
-    """Steps often collect their batches' results in a list, and a traced batch is not one."""
+def uncounted(
+    module: nn.Module, metric: Callable[..., Any] = lambda *_, **__: torch.zeros(())
+) -> Iterator[None]:
+    """Keep a batch out of a step's lists of results, and put ``metric`` in its metrics' place."""
     own = vars(module)
     notes = {k: v for k, v in own.items() if k[0] != "_" and isinstance(v, list | dict | set | int)}
     own.update({name: copy.copy(value) for name, value in notes.items()})
+    with ExitStack() as stack:
+        stack.callback(own.update, notes)
+        for layer in module.modules():
+            for name in ("forward", "update") if isinstance(layer, Metric) else ():
+                stack.enter_context(overridden(layer, name, metric))
+        yield
+
+
+@contextmanager
+def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
+    """Hide a method of ``instance`` behind ``value``, and leave no trace afterwards."""
+    own = vars(instance)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
     try:
         yield
     finally:
-        own.update(notes)
+        own.pop(name, None)
+        own.update(before)
 
 
 def _convolution_among(

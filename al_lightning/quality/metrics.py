@@ -25,14 +25,21 @@ def estimate_f1(pairs: Iterable[tuple[Set[Any], Set[Any]]]) -> Interval | None:
     return _share(counts[:, :1], counts[:, 1:])
 
 
-def estimate_miou(pairs: Iterable[tuple[Floats, Floats]], classes: int) -> Interval | None:
-    """The mean IoU of the classes that occur. A negative true class marks an ignored pixel."""
+def estimate_miou(
+    pairs: Iterable[tuple[Floats, Floats]], classes: int, ignore: int | None = None
+) -> Interval | None:
+    """The mean IoU of the classes that occur, but for ``ignore``.
+
+    A pixel counts unless its true class is that one, or negative.
+    """
     shared, either = [], []
     for guessed, true in pairs:
-        guessed, true = guessed[true >= 0], true[true >= 0]
+        counts = (true >= 0) & (true != ignore)
+        guessed, true = guessed[counts], true[counts]
         shared.append(np.bincount(true[guessed == true], minlength=classes))
         either.append(sum(np.bincount(m, minlength=classes) for m in (guessed, true)) - shared[-1])
-    return _share(np.array(shared, dtype=float), np.array(either, dtype=float))
+    kept = [number for number in range(classes) if number != ignore]
+    return _share(*(np.reshape(rows, (-1, classes))[:, kept] * 1.0 for rows in (shared, either)))
 
 
 def estimate_rmse(errors: Floats) -> Interval | None:

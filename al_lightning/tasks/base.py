@@ -39,7 +39,7 @@ class Guess(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """The torch function that the model gives its labels to, as far as it is known."""
+    """The torch function that the model first gives its labels to, as far as it is known."""
 
     name: str = ""
     ignore_index: int | None = None
@@ -120,6 +120,16 @@ class Task(ABC):
     def is_dense(self) -> bool:
         """Whether each token or pixel gets a label."""
         return self.item != "example"
+
+    @property
+    def padding(self) -> frozenset[int]:
+        """The numbers, besides negative ones, that a target has where it takes no label."""
+        return frozenset()
+
+    @property
+    def blank(self) -> int:
+        """The number that the pool's targets have where they do take one."""
+        return min({*range(len(self.padding) + 1)} - self.padding)
 
     def with_classes(self, classes: Classes) -> Self:
         task = type(self)(classes, self.given)

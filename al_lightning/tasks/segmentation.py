@@ -1,7 +1,8 @@
 """A class for each pixel. Values and targets hold the mask compressed, until it is trained on.
 
 Settings: ``ignore`` is the number that the loss ignores, ``foreground`` the one that the data set
-writes for the second of two classes, and ``size`` that of the masks, if they share one.
+writes for the second of two classes or in a class's plane, and ``size`` that of the masks, if they
+share one.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import io
 import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from typing_extensions import override
@@ -61,18 +63,27 @@ class Segmentation(Task):
         """A file that ``parse`` reads back as ``value``."""
         from PIL import Image
 
-        # With two classes, 255 could be taken for white, which is the second.
         pixels, count = self.target(value).array(), len(self.classes)
-        is_small = count <= 255 and not (count == 2 and _VOID in pixels)
-        pixels = self._with_void(pixels, 255 if is_small else 2**16 - 1)
-        image = Image.fromarray(pixels.astype("u1" if is_small else "u2"))
+        if count > 255:
+            image = Image.fromarray(self._with_void(pixels, 2**16 - 1).astype("u2"))
+        else:
+            image = Image.fromarray(self._with_void(pixels, 255).astype("u1"))
+        if count == 2 and 255 in pixels:  # in grey, 255 would be white, which is the second class
+            image.putpalette([0, 0, 0, 255, 0, 0, *[128] * 3 * 254])
         image.save(content := io.BytesIO(), "PNG")
         return content.getvalue()
 
     @override
     def parse(self, label: Any) -> dict[str, Any]:
+        from al_lightning.tasks.mask_files import open_mask
+
         label = label.target if isinstance(label, AsTarget) else label
-        return self.value(_opened(label) if isinstance(label, str | os.PathLike) else label)
+        if isinstance(label, Mask):
+            return self.value(label)
+        pixels = self._grid(open_mask(label) if isinstance(label, str | os.PathLike) else label)
+        if len(self.classes) == 2 and pixels.dtype == "u1" and self.settings.get("ignore") == 255:
+            _refuse_black_and_white(pixels)
+        return self.value(pixels)
 
     @override
     def read(self, cell: str) -> dict[str, Any] | None:
@@ -89,16 +100,18 @@ class Segmentation(Task):
     @override
     def target(self, value: dict[str, Any]) -> Mask:
         classes, numbers = self.classes, []
-        if classes.identities != list(range(len(classes))) or classes.former:
-            known = {*classes.identities, *classes.former.values()}
-            numbers = [classes.number(c) if c in known else _VOID for c in range(max(known) + 1)]
+        if (count := len({change.identity for change in classes.changes})) > len(classes):
+            numbers = [_VOID] * count
+            for identity in range(count):
+                with suppress(KeyError):  # it was dropped before any answer used it
+                    numbers[identity] = classes.number(identity)
         return Mask(tuple(value["shape"]), value["pixels"], tuple(numbers))
 
     @override
     def value(self, target: Any) -> dict[str, Any]:
         import numpy as np
 
-        numbers = self._numbers(target.array() if isinstance(target, Mask) else _as_grid(target))
+        numbers = self._numbers(target.array() if isinstance(target, Mask) else self._grid(target))
         if self.classes:
             numbers = np.array([*self.classes.identities, _VOID])[numbers]
         pixels = base64.b64encode(zlib.compress(numbers.astype("<i2").tobytes())).decode()
@@ -107,7 +120,7 @@ class Segmentation(Task):
 
     @override
     def fitted(self, value: dict[str, Any], example: Example) -> dict[str, Any]:
-        _check_size(value["shape"], _size(example) or self.settings.get("size"))
+        _check_size(value["shape"], self._size(example) or self.settings.get("size"))
         return value
 
     @override
@@ -118,30 +131,42 @@ class Segmentation(Task):
     def for_model(self, model: ModelFacts) -> Self:
         import numpy as np
 
-        task, ignore = super().for_model(model), model.loss().ignore_index
+        task, loss = super().for_model(model), model.loss()
         masks = [as_numpy(own) for own in model.own_targets if holds_many(own)]
-        count, sizes = len(task.classes), {_size(Example(mask)) for mask in masks}
+        count, ignore = len(task.classes), loss.ignore_index
+        planes = [mask for mask in masks if _is_stack(mask.shape, count)]
+        for mask in planes:
+            _check_planes(mask, count, loss.name)
+        sizes = {self._size(Example(mask), count) for mask in masks}
         seen = {number for mask in masks for number in np.unique(mask).tolist()}
-        is_white = count == 2 and ignore != 255 and seen == {0, 255}
-        if ignore is None and model.width != 1 and not is_white:
-            ignore = next((n for n in (*_USUAL_VOIDS, count) if n in seen), None)
+        is_white = seen == {0, 255} and (bool(planes) or (count == 2 and ignore != 255))
+        # A loss of the user's own takes what the data set's masks use, unless those are blank.
+        is_open = ignore is None or (len(seen) > 1 and not loss.name.endswith(("entropy", "loss")))
+        if is_open and model.width != 1 and not is_white:
+            ignore = next((n for n in (*_USUAL_VOIDS, count) if n in seen), ignore)
+        if planes and ignore is None:  # a pixel that is left out is in no plane
+            ignore = 255
         size = sizes.pop() if len(sizes) == 1 else None
         return task.with_settings(ignore=ignore, foreground=255 if is_white else 1, size=size)
 
     @override
     def decode(self, example: Example) -> dict[str, Any]:
-        return self.value(example.own)
+        return self.value(as_numpy(example.own) if _has_palette(example.own) else example.own)
 
     @override
     def encode(self, target: Mask | None, example: Example, *, keep_type: bool = True) -> Any:
         import numpy as np
 
-        own, size = example.own if holds_many(example.own) else None, _size(example)
+        own, size = example.own if holds_many(example.own) else None, self._size(example)
         if target is None:
-            return like(own, np.zeros(size or (1, 1), dtype=np.int64))
+            return like(own, np.zeros(shape_of(own) or size or (1, 1), dtype=np.int64))
         _check_size(target.shape, size)
-        pixels = target.array()
-        pixels[pixels == 1] = self.settings.get("foreground", 1)
+        pixels, foreground = target.array(), self.settings.get("foreground", 1)
+        if _is_stack(shape := shape_of(own), len(self.classes)):
+            axis = _class_axis(shape, len(self.classes))
+            planes = pixels[..., None] == np.arange(shape[axis])
+            return like(own, foreground * np.moveaxis(planes, 2, axis))
+        pixels[pixels == 1] = foreground
         return like(own, self._with_void(pixels, self.settings.get("ignore")))
 
     @override
@@ -175,7 +200,8 @@ class Segmentation(Task):
     def predictions(self, outputs: Tensor, where: Tensor | None) -> list[Tensor]:
         from torch.nn.functional import interpolate
 
-        size = (outputs if where is None else where).shape[-2:]
+        own = (outputs if where is None else where)[0]
+        size = self._size(Example(own), max(outputs.shape[1], 2))
         enlarged = (interpolate(each.float(), size, mode="bilinear") for each in outputs.split(1))
         return [as_logits(logits).argmax(dim=1)[0].short().cpu() for logits in enlarged]
 
@@ -211,7 +237,7 @@ class Segmentation(Task):
         pairs = zip(outputs(list(audit)), audit.values(), strict=True)
         # A batch pads its images at the bottom and on the right.
         cropped = ((own.numpy()[: m.shape[0], : m.shape[1]], m.array()) for own, m in pairs)
-        return estimate_miou(cropped, len(self.classes))
+        return estimate_miou(cropped, len(self.classes), self.settings.get("ignore"))
 
     @override
     def _agreed(self, targets: list[Mask]) -> Mask:
@@ -221,13 +247,50 @@ class Segmentation(Task):
         support = np.stack([(masks == mask).sum(axis=0) for mask in masks])
         return self.target(self.value(np.take_along_axis(masks, support.argmax(0)[None], 0)[0]))
 
+    def _grid(self, mask: Any) -> np.ndarray:
+        """Rows of numbers, from those, from a picture, or from a plane for each class."""
+        import numpy as np
+
+        from al_lightning.tasks.mask_files import pixels_of
+
+        count = len(self.classes)
+        if hasattr(mask, "getbands"):
+            mask = pixels_of(mask, count or _MOST_CLASSES)
+        try:
+            pixels = as_numpy(mask)
+        except ValueError:  # rows of several lengths
+            pixels = np.empty(0)
+        if pixels.ndim == 3 and pixels.dtype.kind in "biuf" and pixels.size:
+            planes = np.moveaxis(pixels, _class_axis(pixels.shape, count), 0)
+            if (planes == planes[0]).all():  # one channel, or grey in several
+                pixels = planes[0]
+            elif count in (0, len(planes)):
+                pixels = _from_planes(planes)
+        if pixels.ndim != 2 or pixels.dtype.kind not in "biuf" or pixels.size == 0:
+            raise ValueError(
+                "a mask must be rows of class numbers, or a plane for each class, and not of "
+                f"shape {pixels.shape}"
+            )
+        return pixels.astype(np.int64) if pixels.dtype.kind == "b" else pixels
+
+    def _size(self, example: Example, classes: int = 0) -> tuple[int, ...] | None:
+        """The rows and columns of the data set's own mask or, lacking one, of the image."""
+        has_own = holds_many(example.own)
+        shape = shape_of(example.own if has_own else example.input)
+        if len(shape) != 3:
+            return shape[-2:] if len(shape) > 1 else None
+        if has_own:
+            return shape[:2] if _class_axis(shape, classes or len(self.classes)) else shape[1:]
+        return shape[:2] if shape[2] <= 4 < shape[0] else shape[1:]
+
     def _numbers(self, pixels: np.ndarray) -> np.ndarray:
         """Check a mask's numbers, and give its ignored pixels one mark."""
         import numpy as np
 
         count, ignore = len(self.classes) or _MOST_CLASSES, self.settings.get("ignore")
         seen = set(np.unique(pixels).tolist())
-        if count == 2 and ignore != 255 and seen <= {0, 255}:  # black and white
+        is_white = seen <= {0, 2**16 - 1} or (ignore != 255 and seen <= {0, 255})
+        if count == 2 and is_white:
             return (pixels > 0).astype(np.int64)
         can_ignore = ignore is not None or not self.settings
         voids = {*_USUAL_VOIDS, 2**16 - 1, ignore} if can_ignore else set()
@@ -246,41 +309,51 @@ class Segmentation(Task):
         return pixels
 
 
-def _opened(path: str | os.PathLike[str]) -> Any:
-    from PIL import Image
-
-    try:
-        with Image.open(path, formats=["PNG"]) as image:
-            return image.copy()
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{str(path)!r:.200} can't be read as a PNG mask ({error})") from None
+def _has_palette(mask: Any) -> bool:
+    return getattr(mask, "mode", None) == "P"
 
 
-def _as_grid(mask: Any) -> np.ndarray:
-    """A palette's indices are the class numbers. Grey may be saved as three equal channels."""
+def _refuse_black_and_white(pixels: np.ndarray) -> None:
+    if pixels.any() and ((pixels == 0) | (pixels == 255)).all():
+        raise ValueError(
+            "the mask holds only 0 and 255, and the loss ignores 255, so white could be the second "
+            "class or be left out. If it is the class, write 1 for it or save the file with 1 bit, "
+            "or take `ignore_index=255` out of the loss. If it is left out, use 16 bits or more"
+        )
+
+
+def _class_axis(shape: Sequence[int], classes: int) -> int:
+    """Whether the channels of a mask with three dimensions come first or last."""
+    fitting = (axis for side in (1, classes) for axis in (0, 2) if shape[axis] == side)
+    return next(fitting, 0 if shape[0] <= shape[2] else 2)
+
+
+def _is_stack(shape: Sequence[int], classes: int) -> bool:
+    return len(shape) == 3 and shape[_class_axis(shape, classes)] > 1
+
+
+def _from_planes(planes: np.ndarray) -> np.ndarray:
+    """The class of each pixel. One that is in no plane is left out."""
     import numpy as np
 
-    try:
-        pixels = as_numpy(mask)
-    except ValueError:  # rows of several lengths
-        pixels = np.empty(0)
-    if hasattr(mask, "getbands") and pixels.ndim == 3:
-        colours = pixels[..., : 1 if mask.mode == "LA" else 3]
-        if (colours != colours[..., :1]).any():
-            raise ValueError("the mask is in colour. Save class numbers, as grey or with a palette")
-        pixels = pixels[..., 0]
-    if pixels.ndim == 3 and 1 in (pixels.shape[0], pixels.shape[2]):
-        pixels = pixels[0] if pixels.shape[0] == 1 else pixels[..., 0]
-    if pixels.ndim != 2 or pixels.dtype.kind not in "biuf" or pixels.size == 0:
-        raise ValueError(f"a mask must be rows of class numbers, and not of shape {pixels.shape}")
-    return pixels.astype(np.int64) if pixels.dtype.kind == "b" else pixels
+    is_on = planes > planes.max() / 2
+    if (is_on.sum(axis=0) > 1).any():
+        raise ValueError("the mask's planes overlap. Put each pixel into the plane of one class")
+    return np.where(is_on.any(axis=0), is_on.argmax(axis=0), _VOID)
 
 
-def _size(example: Example) -> tuple[int, ...] | None:
-    """The rows and columns of the data set's own mask or, lacking one, of the image."""
-    shape = shape_of(example.own if holds_many(example.own) else example.input)
-    channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
-    return None if len(shape) < 2 else shape[:2] if channels_last else shape[-2:]
+def _check_planes(mask: np.ndarray, classes: int, loss: str) -> None:
+    """Only cross-entropy passes over a pixel that is in no plane. Other losses learn from it."""
+    axis = _class_axis(mask.shape, classes)
+    covered = mask.any(axis=axis)
+    if mask.shape[axis] != classes or (
+        covered.any() and not covered.all() and loss != "cross_entropy"
+    ):
+        raise ValueError(
+            f"The data set's masks have the shape {list(mask.shape)}, and are not one-hot for "
+            f"{classes} classes. Give them class numbers, or a plane for each class, the "
+            "background included, with every pixel in one of them."
+        )
 
 
 def _check_size(given: Sequence[int], wanted: Sequence[int] | None) -> None:

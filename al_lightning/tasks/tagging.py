@@ -2,6 +2,8 @@
 
 A word is a token that the data set gives a label: not padding, a special token or a later piece
 of a word. An entry may be None, for a word that the loss is to ignore.
+
+Settings: ``ignore`` is the number that the loss ignores, which is None if it reads every tag.
 """
 
 from __future__ import annotations
@@ -9,13 +11,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from typing_extensions import override
 
 from al_lightning.tasks.arrays import holds_many, is_whole, like, plain, shape_of
-from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, Outputs, Task
+from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification import Classification, as_logits
 from al_lightning.tasks.spans import Scheme, Span, words_within
 from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 IGNORED = -100
 _IGNORED_CELL = "_"
 Tags = list[int | None]
+_scheme = lru_cache(Scheme)
 
 
 class _CharacterSpans(NamedTuple):
@@ -44,11 +47,20 @@ class Tagging(Task):
     @property
     def span_types(self) -> list[str]:
         """What a person may call a span: the tags without their prefixes, less ``O``."""
-        return self._scheme.types
+        return self.scheme.types
+
+    @property
+    @override
+    def padding(self) -> frozenset[int]:
+        return self.scheme.special
+
+    @property
+    def scheme(self) -> Scheme:
+        return _scheme(tuple(self.classes.names), self.settings.get("ignore"))
 
     def spans(self, value: Tags) -> list[Span]:
         """The first word, the word after the last and the type of each span."""
-        return self._scheme.spans(self.target(value))
+        return self.scheme.spans(self.target(value))
 
     @override
     def parse(self, label: Any) -> Any:
@@ -86,13 +98,13 @@ class Tagging(Task):
     @override
     def fitted(self, value: Any, example: Example) -> Tags:
         """Takes a tag for each word, a tag for each token, or spans of the text's characters."""
-        length, places = _layout(example)
+        length, places = self._layout(example)
         words = None if example.text is None else len(example.text.split())
         if isinstance(value, _CharacterSpans):
             spans = [words_within(span, example.text) for span in value.spans]
             count = words if words is not None and (spans or not length) else len(places)
-            value = self.value(self._scheme.tags(spans, count))
-        elif len(value) != len(places) and _is_per_token(value, example):
+            value = self.value(self.scheme.tags(spans, count))
+        elif len(value) != len(places) and _is_per_token(value, example, length, places):
             value = [value[place] for place in places]
         expected = len(places) if length else words
         is_cut = length and len(places) < len(value) == words and example.is_longest()
@@ -109,7 +121,7 @@ class Tagging(Task):
 
     @override
     def check_text(self, example: Example) -> None:
-        words, tagged = len(str(example.text).split()), len(_layout(example)[1])
+        words, tagged = len(str(example.text).split()), len(self._layout(example)[1])
         if words != tagged and not (words > tagged and example.is_longest()):
             raise ValueError(
                 f"its text has {words} words, and {tagged} of its tokens take a tag. Put spaces "
@@ -118,20 +130,36 @@ class Tagging(Task):
             )
 
     @override
+    def for_model(self, model: ModelFacts) -> Self:
+        task, loss = super().for_model(model), model.loss()
+        if not loss.name:
+            return task
+        # `O` is a tag of words, whatever the loss makes of it.
+        is_outside = loss.ignore_index is not None and loss.ignore_index == task.scheme.outside
+        return task if is_outside else task.with_settings(ignore=loss.ignore_index)
+
+    @override
     def decode(self, example: Example) -> Tags:
         entries = plain(example.own)
         if not isinstance(entries, list) or any(isinstance(entry, str) for entry in entries):
             raise ValueError(f"{entries!r:.80} is not a list of class numbers")
-        kept = (entries[place] for place in _layout(example)[1])
+        kept = (entries[place] for place in self._layout(example)[1])
         return self.value([None if _is_ignored(entry) else entry for entry in kept])
 
     @override
     def encode(self, target: Any, example: Example, *, keep_type: bool = True) -> Any:
-        length, places = _layout(example)
+        length, places = self._layout(example)
         if target is not None and len(target) < len(places):
             raise ValueError(f"it has {len(target)} tags, and the example has {len(places)} words")
         own = example.own if _has_own(example) else None
-        tags = _per_token([0] * len(places) if target is None else target, length, places, own)
+        given, padding = plain(own) or [self.blank] * length, self.padding
+        # Without a number to ignore, the loss takes tags everywhere, and has a mask of its own.
+        ignore = next(filter(_is_negative, given), self.settings.get("ignore", IGNORED))
+        tags = [n if is_whole(n) and (ignore is None or n in padding) else ignore for n in given]
+        words = [self.blank] * len(places) if target is None else self._words(target, len(places))
+        for place, tag in zip(places, words, strict=False):
+            tags[place] = ignore if tag is None else tag
+        tags = [IGNORED if tag is None else int(tag) for tag in tags]
         if own is None and isinstance(example.input, list):
             return tags
         import numpy as np
@@ -187,11 +215,12 @@ class Tagging(Task):
     ) -> Interval | None:
         from al_lightning.quality.metrics import estimate_f1
 
-        pairs = []
+        pairs, left_out = [], {None, *self.padding}
         for logits, true in zip(outputs(list(audit)), audit.values(), strict=True):
-            both = zip(as_logits(logits).argmax(dim=1).tolist(), true, strict=False)
-            kept = [pair for pair in both if pair[1] is not None]
-            guessed, given = (self._scheme.spans([pair[at] for pair in kept]) for at in (0, 1))
+            tags = as_logits(logits).argmax(dim=1).tolist()
+            both = zip(tags, self._words(true, len(tags)), strict=False)
+            kept = [pair for pair in both if pair[1] not in left_out]
+            guessed, given = (self.scheme.spans([pair[at] for pair in kept]) for at in (0, 1))
             pairs.append((set(guessed), set(given)))
         return estimate_f1(pairs)
 
@@ -199,13 +228,26 @@ class Tagging(Task):
     def _agreed(self, targets: list[Any]) -> tuple[int | None, ...]:
         return tuple(Counter(tags).most_common(1)[0][0] for tags in zip(*targets, strict=False))
 
+    def _layout(self, example: Example) -> tuple[int, list[int]]:
+        """How many tokens there are, or 0 if that is unknown, and which of them take a tag."""
+        own = plain(example.own) if _has_own(example) else []
+        length = len(own) or (*shape_of(example.input), 0)[0]
+        attended = plain(example.attended) or ()
+        real = [at for at in range(length) if len(attended) != length or attended[at]]
+        marked = [at for at in real if own and not _is_ignored(own[at])]
+        padding = self.padding
+        words = [at for at in marked if own[at] not in padding]
+        return length, words or marked or real  # a placeholder without any word says nothing
+
+    def _words(self, tags: Sequence[int | None], count: int) -> Sequence[int | None]:
+        """An answer may have been stored with its padding, before the loss was known."""
+        padding = self.padding
+        words = [tag for tag in tags if tag not in padding]
+        return words if len(words) >= count else tags
+
     @cached_property
     def _one(self) -> Classification:
         return Classification(self.classes, self.given)
-
-    @cached_property
-    def _scheme(self) -> Scheme:
-        return Scheme(self.classes.names)
 
     def _read_tags(self, cell: str) -> Tags:
         words = cell.split() if self._splits_at_spaces else re.split(r"\s*\|\s*", cell.strip())
@@ -220,11 +262,15 @@ class Tagging(Task):
             entry = [entry.get("start"), entry.get("end"), entry.get("label")]
         if len(entry) != 3 or not (is_whole(entry[0]) and is_whole(entry[1])):
             raise ValueError(f"{entry!r:.80} is not a span: its start, its end and its type")
-        return Span(int(entry[0]), int(entry[1]), self._scheme.type_named(str(entry[2])))
+        return Span(int(entry[0]), int(entry[1]), self.scheme.type_named(str(entry[2])))
 
 
 def _is_ignored(entry: Any) -> bool:
-    return entry is None or (is_whole(entry) and entry < 0)
+    return entry is None or _is_negative(entry)
+
+
+def _is_negative(entry: Any) -> bool:
+    return is_whole(entry) and entry < 0
 
 
 def _has_own(example: Example) -> bool:
@@ -232,29 +278,9 @@ def _has_own(example: Example) -> bool:
     return (holds_many(own) or shape_of(own) == (1,)) and len(own) > 0
 
 
-def _layout(example: Example) -> tuple[int, list[int]]:
-    """How many tokens there are, or 0 if that is unknown, and which of them take a tag."""
-    own = plain(example.own) if _has_own(example) else []
-    length = len(own) or (*shape_of(example.input), 0)[0]
-    attended = plain(example.attended) or ()
-    real = [at for at in range(length) if len(attended) != length or attended[at]]
-    # A placeholder that ignores every token says nothing.
-    return length, [at for at in real if own and not _is_ignored(own[at])] or real
-
-
-def _is_per_token(tags: Tags, example: Example) -> bool:
+def _is_per_token(tags: Tags, example: Example, length: int, places: list[int]) -> bool:
     """A list as long as the tokens might also be the words of a text that was cut short."""
-    length, places = _layout(example)
     lengths = (length, sum(map(bool, plain(example.attended) or ())))
     if not places or len(tags) not in lengths or len(tags) <= places[-1]:
         return False
     return None in tags or example.text is None or len(example.text.split()) != len(tags)
-
-
-def _per_token(tags: Sequence[int | None], length: int, places: list[int], own: Any) -> list[int]:
-    """Ignored tokens get the negative number that the data set uses for them."""
-    ignored = next((int(n) for n in plain(own) or () if n is not None and _is_ignored(n)), IGNORED)
-    tokens = [ignored] * length
-    for place, tag in zip(places, tags, strict=False):
-        tokens[place] = ignored if tag is None else tag
-    return tokens

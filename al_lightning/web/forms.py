@@ -1,12 +1,12 @@
 """Each task's labels as the page's editor holds them. ``static/editors.js`` is the other half."""
 
-from typing import Any
+from typing import Any, cast
 
 from typing_extensions import override
 
-from al_lightning.tasks import Task
+from al_lightning.tasks import Tagging, Task
 from al_lightning.tasks.base import Value
-from al_lightning.tasks.spans import Scheme, Span
+from al_lightning.tasks.spans import Span
 
 
 class Form:
@@ -74,7 +74,7 @@ class Spans(Form):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._scheme = Scheme(task.classes.names)
+        self._scheme = cast(Tagging, task).scheme
         self._prefixes: dict[str, list[str]] = {}  # of each type's tags
         self._identities: dict[str, int] = {}
         for number, tag in enumerate(task.classes.names):
@@ -88,7 +88,7 @@ class Spans(Form):
 
     @override
     def settings(self) -> dict[str, Any]:
-        return {"every_word": bool(self.task.classes) and "O" not in self.task.classes.names}
+        return {"every_word": bool(self.task.classes) and self._scheme.outside is None}
 
     @override
     def example(self, text: str | None) -> dict[str, Any]:

@@ -360,7 +360,7 @@ def test_words_and_spans_land_on_the_first_pieces_of_a_real_tokenizer(bert, form
         "from beijing to new york now oslo",
     ]
     words = ["O O B-city O", "B-city I-city", "B-city B-city", "O B-city O B-city I-city O B-city"]
-    spans = [[(7, 14)], [(0, 8)], [(0, 7), (9, 13)], [(5, 12), (16, 24), (29, 33)]]
+    spans = [[(7, 14)], [(0, 10)], [(0, 7), (9, 13)], [(5, 12), (16, 24), (29, 33)]]
     expected = [
         [-100, 0, 0, 1, -100, 0, -100],
         [-100, 1, 2, -100, -100, -100],

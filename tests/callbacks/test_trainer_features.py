@@ -206,6 +206,20 @@ def test_a_single_label_trains_batch_norm():
     assert run.fit().counts == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("data", "sizes"),
+    [
+        ({"batch_size": 16, "drop_last": True}, [6, 10, 16]),
+        ({"batch_size": 17, "drop_last": True}, [5, 10, 15]),
+        ({"batch_size": 16}, [5, 10, 15]),
+    ],
+)
+def test_with_drop_last_an_even_batch_size_gives_even_batches(data, sizes):
+    run = Run(data=data, selection={"budget": 15, "query_size": 5}, max_epochs=1).fit()
+    assert run.model.epoch_sizes() == sizes
+    assert dict(run.model.seen[2]) == run.data.labels
+
+
 def test_lazy_layers_are_reset_too():
     model = Net()
     model.head = nn.LazyLinear(3)

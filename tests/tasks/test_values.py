@@ -116,7 +116,9 @@ def test_spans_survive_their_tags(prefixes):
     [
         ([(3, 40, "city")], "outside"),
         ([(2, 3, "city")], "outside"),
-        ([(0, 5, "city"), (4, 9, "day")], "share a word"),
+        ([(0, 6, "city"), (3, 11, "day")], "share a word"),
+        ([(3, 9, "city")], "only part of 'New York'.*spaces"),
+        ([(4, 11, "city")], "only part of"),
         ([(0, 2, "town")], "unknown tag"),
     ],
 )
