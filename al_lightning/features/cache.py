@@ -43,7 +43,7 @@ def cached_features(
     """The positions of the examples that can be read, and their features as ``[n, d]``."""
     cache.parent.mkdir(parents=True, exist_ok=True)
     identity = ascii((_VERSION, encoder.identity()))
-    stamps = map(file_stamp, map(Path, examples)) if encoder.kind == "image" else examples
+    stamps = map(_file_stamp, map(Path, examples)) if encoder.kind == "image" else examples
     digests = (hashlib.sha256(f"{identity}{stamp!a}".encode()).digest() for stamp in stamps)
     keys, positions = np.fromiter(digests, "V32", len(examples)), array("q")
     try:
@@ -81,7 +81,7 @@ def readable(encoder: Encoder, examples: dict[Any, str]) -> dict[Any, Any]:
     return batch
 
 
-def file_stamp(path: Path) -> object:
+def _file_stamp(path: Path) -> object:
     """Changes when the file does."""
     if not path.exists():
         return str(path)

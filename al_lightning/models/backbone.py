@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from al_lightning.features.cache import BATCH_SIZE, Encoder, cached_features, file_stamp
+from al_lightning.features.cache import BATCH_SIZE, Encoder, cached_features
 from al_lightning.features.images import Levels, enclosing_levels, open_image, value_range
-from al_lightning.models.hub import loading
+from al_lightning.models.hub import ModelFiles, folder_digest, latest_commit, loading
 from al_lightning.models.image_encoder import TimmEncoder, TwoTowerEncoder, has_text_tower
 from al_lightning.models.text_encoder import Recipe, TextEncoder, read_recipe
 
@@ -28,6 +27,8 @@ class Backbone:
         name: The model's name on Hugging Face, or a folder that holds it.
         image_size: The side to which images are scaled. By default, the one it was trained on.
         folder: Where the folder ``name`` was, for use from another working folder.
+        revision: The commit on Hugging Face, or a digest of the folder's files. Model files of
+            versions 1 and 2 have none.
         recipe: The fields of a text model's ``Recipe``.
         levels: Black and white in images of over 8 bits. With None, as in model files of version
             1, each image's brightest pixel is white.
@@ -41,12 +42,13 @@ class Backbone:
         image_size: int | None = None,
         *,
         folder: str | None = None,
+        revision: str | None = None,
         recipe: dict[str, Any] | None = None,
         levels: Levels | None = None,
         device: str | torch.device | None = None,
     ) -> None:
         self.kind, self.name, self.image_size = kind, name, image_size
-        self.folder, self.recipe, self.levels = folder, recipe, levels
+        self.folder, self.revision, self.recipe, self.levels = folder, revision, recipe, levels
         gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
         try:
             self._device = torch.device(device or next((gpu for gpu in gpus if gpus[gpu]), "cpu"))
@@ -57,18 +59,37 @@ class Backbone:
 
     @classmethod
     def for_texts(
-        cls, name: str, *, prefix: str | None, device: torch.device, kind: str = "text"
+        cls,
+        name: str,
+        *,
+        prefix: str | None,
+        device: torch.device,
+        kind: str = "text",
+        revision: str | None = None,
     ) -> "Backbone":
-        """With the model's own pooling and, unless one is given, its own prefix."""
-        with loading("text", name):
-            recipe = asdict(read_recipe(name)) | ({} if prefix is None else {"prefix": prefix})
-        return cls(kind, name, folder=_folder(name), recipe=recipe, device=device)
+        """With the model's own pooling and, unless one is given, its own prefix.
+
+        ``revision`` is that of the job's earlier runs, if they used the same ``name``.
+        """
+        pin = _pin(kind, name, revision)
+        with loading(kind, name):
+            recipe = read_recipe(
+                ModelFiles(name, None if pin["folder"] else pin["revision"]), prefix
+            )
+        return cls(kind, name, recipe=recipe, device=device, **pin)
 
     @classmethod
     def for_images(
-        cls, name: str, files: Sequence[str], cache: Path, *, size: int | None, device: torch.device
+        cls,
+        name: str,
+        files: Sequence[str],
+        cache: Path,
+        *,
+        size: int | None,
+        device: torch.device,
+        revision: str | None = None,
     ) -> "Backbone":
-        """With one scale of brightness for all of ``files``."""
+        """With one scale of brightness for all of ``files``, and ``revision`` as for texts."""
         files = [file for file in files if Path(file).suffix.lower() in _DEEP_SUFFIXES]
         ranges = cached_features(_ValueRanges(), files, cache)[1][:]
         levels = {}
@@ -76,18 +97,16 @@ class Backbone:
             if len(rows := ranges[ranges[:, 0] == ord(kind)]):
                 low, high = float(rows[:, 1].min()), float(rows[:, 2].max())
                 levels[kind] = enclosing_levels(kind, low, high)
-        return cls("image", name, size, folder=_folder(name), levels=levels, device=device)
+        pin = _pin("image", name, revision)
+        return cls("image", name, size, levels=levels, device=device, **pin)
 
     def arguments(self) -> dict[str, Any]:
-        names = "kind", "name", "image_size", "folder", "recipe", "levels"
+        names = "kind", "name", "image_size", "folder", "revision", "recipe", "levels"
         return {name: getattr(self, name) for name in names}
 
     def identity(self) -> object:
-        """Everything on which features depend. A folder's model may have been trained again."""
-        files = sorted(Path(self._source).glob("*.*")) if Path(self._source).is_dir() else []
-        stamps = [file_stamp(f) for f in files if f.suffix in (".bin", ".pth", ".safetensors")]
-        own = self._source, stamps, self.image_size, self.recipe, self.levels, self._device.type
-        return (*own, self.kind) if self.kind == "words" else own
+        """Everything on which features depend."""
+        return self.arguments() | {"folder": None}, self._device.type
 
     def read(self, example: Any) -> Any:
         """A text or an image path, made ready for ``embed``. Bad images raise ValueError."""
@@ -125,31 +144,42 @@ class Backbone:
         if self.kind == "text":
             return self
         with loading(self.kind, self.name):
-            has_one = has_text_tower(self._source)
+            has_one = has_text_tower(self._files)
         return _TextTower(self.identity(), lambda: self._encoder) if has_one else None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.arguments() | {"_device": self._device}
 
-    @property
-    def _source(self) -> str:
-        return self.folder if self.folder and Path(self.folder).is_dir() else self.name
+    @cached_property
+    def _files(self) -> ModelFiles:
+        folder = next((f for f in (self.folder, self.name) if f and Path(f).is_dir()), None)
+        if self.revision is None:  # the cached commit is the likeliest to have been trained on
+            commit = None if folder else ModelFiles(self.name).local_folder().name
+            return ModelFiles(folder or self.name, commit)
+        if self.folder is None and folder is None:
+            return ModelFiles(self.name, self.revision)
+        if folder is None or folder_digest(folder) != self.revision:
+            raise ValueError(
+                f"The folder {folder or self.folder} does not hold the backbone that this model "
+                "was trained on. Put that back, or run the job again to train on the new one."
+            )
+        return ModelFiles(folder)
 
     @cached_property
     def _encoder(self) -> Any:
         encoder: torch.nn.Module
         with loading(self.kind, self.name), torch.random.fork_rng(devices=[]):
-            if self.kind == "image" and not has_text_tower(self._source):
-                encoder = TimmEncoder(self._source, self.image_size)
+            if self.kind == "image" and not has_text_tower(self._files):
+                encoder = TimmEncoder(self._files, self.image_size)
             else:
                 from transformers.utils import logging
 
                 if not sys.stderr.isatty():
                     logging.disable_progress_bar()
                 if self.kind == "image":
-                    encoder = TwoTowerEncoder(self._source, self.image_size)
+                    encoder = TwoTowerEncoder(self._files, self.image_size)
                 else:
-                    encoder = TextEncoder(self._source, Recipe(**self.recipe or {}))
+                    encoder = TextEncoder(self._files, Recipe(**self.recipe or {}))
                     encoder.float().eval()(["Can it read a text?"])
         try:
             return encoder.float().eval().to(self._device)
@@ -195,5 +225,14 @@ class _ValueRanges:
         return torch.tensor(batch, dtype=torch.float32)
 
 
-def _folder(name: str) -> str | None:
-    return str(Path(name).resolve()) if Path(name).is_dir() else None
+def _pin(kind: str, name: str, revision: str | None) -> dict[str, Any]:
+    """A folder keeps no history, so a job takes what it holds now."""
+    with loading(kind, name):
+        if Path(name).is_dir():
+            return {"folder": str(Path(name).resolve()), "revision": folder_digest(name)}
+        if revision and ModelFiles(name, revision).path("config.json") is None:
+            raise FileNotFoundError(
+                f"Its revision {revision}, which this job uses, is gone. Give another backbone, or "
+                "a folder with a copy of this one. No label is lost."
+            )
+        return {"folder": None, "revision": revision or latest_commit(name)}

@@ -2,7 +2,6 @@
 
 import warnings
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,21 +10,23 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.utils.data import default_collate
 
-from al_lightning.models.hub import model_json
+from al_lightning.models.hub import ModelFiles
 
 
-def has_text_tower(source: str) -> bool:
-    return {"text_config", "vision_config"} <= model_json(source, "config.json").keys()
+def has_text_tower(files: ModelFiles) -> bool:
+    return {"text_config", "vision_config"} <= files.json("config.json").keys()
 
 
 class TimmEncoder(nn.Module):
     """The features that a timm model gives its classifier."""
 
-    def __init__(self, source: str, size: int | None) -> None:
+    def __init__(self, files: ModelFiles, size: int | None) -> None:
         import timm.data
 
         super().__init__()
-        name = f"{'local-dir' if Path(source).is_dir() else 'hf-hub'}:{source}"
+        name = (
+            f"hf-hub:{files.source}@{files.commit}" if files.commit else f"local-dir:{files.source}"
+        )
         self.model: Any = timm.create_model(name, pretrained=True, num_classes=0).eval()
         config = timm.data.resolve_model_data_config(self.model)
         if size is not None and not _takes(self.model, size):
@@ -55,12 +56,12 @@ class TimmEncoder(nn.Module):
 class TwoTowerEncoder(nn.Module):
     """Puts images and texts in one space, at unit length."""
 
-    def __init__(self, source: str, size: int | None) -> None:
+    def __init__(self, files: ModelFiles, size: int | None) -> None:
         from transformers import AutoImageProcessor, AutoModel
 
         super().__init__()
-        self.source, self.model = source, AutoModel.from_pretrained(source)
-        self.processor = AutoImageProcessor.from_pretrained(source)
+        self.files, self.model = files, AutoModel.from_pretrained(files.source, **files.options)
+        self.processor = AutoImageProcessor.from_pretrained(files.source, **files.options)
         self.sizes: dict[str, Any] = {}
         if size is not None:
             size = _in_whole_patches(size, self.model.config.vision_config.patch_size)
@@ -76,26 +77,24 @@ class TwoTowerEncoder(nn.Module):
     def forward(self, batch: list[dict[str, Tensor]]) -> Tensor:
         inputs = {name: x.to(self.model.device) for name, x in default_collate(batch).items()}
         resized = {"interpolate_pos_encoding": True} if self.sizes else {}
-        return _pooled(self.model.get_image_features(**inputs, **resized))
+        return normalize(self.model.get_image_features(**inputs, **resized).pooler_output)
 
     def embed_texts(self, texts: list[str]) -> Tensor:
+        if self.model.config.model_type.startswith("siglip"):  # SigLIP 2's tokenizer keeps capitals
+            texts = [text.lower() for text in texts]
         # SigLIP reads the last position, so it was trained on texts padded to the full length.
         length = self.model.config.text_config.max_position_embeddings
         tokens = self._tokenizer(
             texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         ).to(self.model.device)
         tokens.pop("token_type_ids", None)
-        return _pooled(self.model.get_text_features(**tokens))
+        return normalize(self.model.get_text_features(**tokens).pooler_output)
 
     @cached_property
     def _tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.source)
-
-
-def _pooled(output: Any) -> Tensor:
-    return normalize(getattr(output, "pooler_output", output))  # a bare tensor in transformers 4
+        return AutoTokenizer.from_pretrained(self.files.source, **self.files.options)
 
 
 @torch.no_grad()

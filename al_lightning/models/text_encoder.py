@@ -1,10 +1,9 @@
-"""One vector for each text, from a transformers model, pooled as sentence-transformers would."""
+"""One vector for each text, or for each of its words, by way of sentence-transformers."""
 
 import inspect
 import posixpath
 import re
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,22 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from al_lightning.models.hub import model_file, model_json
+from al_lightning.models.hub import ModelFiles
 
 _PLAIN_TOKENS, _MOST_TOKENS = 256, 8192
 _TOKENS_PER_PASS = 8192
 _E5 = re.compile(r"\be5-(small|base|large)(?!.*instruct)[^/\\]*[/\\]?$", re.IGNORECASE)
-# These make their decoder's input themselves, and sentence-transformers pools its output.
-_WHOLE_MODELS = {"bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart"}
-# Before sentence-transformers had `pooling_mode`, it had a flag for each, joined in this order.
-_POOLING_FLAGS = {
-    "cls": "cls_token",
-    "max": "max_tokens",
-    "mean": "mean_tokens",
-    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "weightedmean": "weightedmean_tokens",
-    "lasttoken": "lasttoken",
-}
 
 
 @dataclass
@@ -36,11 +24,14 @@ class Recipe:
     """How tokens become one vector. The defaults serve a model that says nothing about it.
 
     Attributes:
+        own_modules: Whether the model's sentence-transformers files decide all but the prefix.
+            Model files of version 2 spell that out in the other fields.
         max_tokens: With None, as many as the tokenizer allows.
         layers: What follows the pooling: the folder of each dense layer, or None to normalise.
     """
 
     prefix: str = ""
+    own_modules: bool = False
     lower_case: bool = False
     max_tokens: int | None = _PLAIN_TOKENS
     pooling: Sequence[str] = ("mean",)
@@ -48,44 +39,31 @@ class Recipe:
     layers: Sequence[str | None] = ()
 
 
-def read_recipe(source: str) -> Recipe:
-    """What the model's sentence-transformers files prescribe."""
-    recipe = Recipe(prefix="query: " if _E5.search(source) else "")  # E5 says so only in its card
+def read_recipe(files: ModelFiles, prefix: str | None) -> dict[str, Any]:
+    """The fields of the model's ``Recipe``, with its own prefix unless one is given."""
+    modules, config = _listed_modules(files), dict[str, Any]()
+    with suppress(FileNotFoundError):  # offline: had it one, it would be cached like the list
+        config = files.json("config_sentence_transformers.json") if modules else {}
+    if prefix is None:  # E5 tells its prefix only in its card
+        prefix = _prompt(config) or ("query: " if _E5.search(files.source) else "")
+    return {"prefix": prefix, "own_modules": bool(modules)}
+
+
+def _listed_modules(files: ModelFiles) -> list[dict[str, Any]]:
+    """Stops wherever the library would go on with a guess."""
     try:
-        modules = model_json(source, "modules.json")
+        modules = files.json("modules.json")
     except FileNotFoundError:
-        model_file(source, "config.json")  # raises too, unless the rest of the model is cached
-        warnings.warn(
-            f"Hugging Face is out of reach, so it is unknown whether {source} has a pooling of its "
-            "own. Its tokens are averaged.",
-            stacklevel=2,
-        )
-        return recipe
-    if not modules:
-        return recipe
-    layers: list[str | None] = []
-    for module in modules:
-        kind, folder = module["type"].rpartition(".")[2], module["path"]
-        if kind == "Pooling":
-            config = model_json(source, posixpath.join(folder, "config.json"))
-            flagged = [
-                m for m, flag in _POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")
-            ]
-            modes = config.get("pooling_mode") or flagged or "mean"
-            recipe.pooling = [modes] if isinstance(modes, str) else modes
-            recipe.pools_prefix = config.get("include_prompt", True)
-        elif kind in ("Dense", "Normalize"):
-            layers.append(folder if kind == "Dense" else None)
-        elif kind not in ("Transformer", "Dropout"):
-            warnings.warn(f"The module {kind} of {source} is left out.", stacklevel=2)
-    recipe.layers = layers
-    with suppress(FileNotFoundError):  # offline: had it these, they would be cached like the rest
-        config = model_json(source, "sentence_bert_config.json")
-        recipe.max_tokens = config.get("max_seq_length")
-        recipe.lower_case = config.get("do_lower_case", False)
-        prompt = _prompt(model_json(source, "config_sentence_transformers.json"))
-        recipe.prefix = prompt or recipe.prefix
-    return recipe
+        raise FileNotFoundError(
+            "Hugging Face is out of reach, and the cache doesn't tell whether the model has a "
+            "pooling of its own. Run once with a connection or, if it has none, give its folder, "
+            f"{files.local_folder()}."
+        ) from None
+    for module in (module for module in modules if module["type"].endswith(".Dense")):
+        config = files.json(posixpath.join(module["path"], "config.json"))
+        if not config.get("activation_function", "torch.").startswith("torch."):
+            raise ValueError("The activation of its dense layer needs trust_remote_code.")
+    return modules
 
 
 def _prompt(config: dict[str, Any]) -> str | None:
@@ -98,48 +76,32 @@ def _prompt(config: dict[str, Any]) -> str | None:
 class TextEncoder(nn.Module):
     """Gives features of unit length, on the device that it was moved to."""
 
-    def __init__(self, source: str, recipe: Recipe) -> None:
-        from transformers import AutoTokenizer
-
+    def __init__(self, files: ModelFiles, recipe: Recipe) -> None:
         super().__init__()
-        self.recipe, self.model = recipe, _transformer(source)
-        self.layers = nn.ModuleList(
-            _Normalize() if folder is None else _Dense(source, folder) for folder in recipe.layers
+        self.prefix, self.model = recipe.prefix, _sentence_model(files, recipe)
+        _mend_encoder(self.model[0], files)
+        tokenizer = self.model.tokenizer
+        tokenizer.padding_side = "right"  # or the other texts' lengths would shift positions
+        if tokenizer.pad_token is None:  # any token will do, since it is masked
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+        most = _MOST_TOKENS if recipe.own_modules else recipe.max_tokens or _MOST_TOKENS
+        self.model.max_seq_length = min(
+            most, self.model.max_seq_length, _positions(self.model[0].model)
         )
-        # Padding on the left would shift a text's positions by the length of the others.
-        self.tokenizer = AutoTokenizer.from_pretrained(source, padding_side="right")
-        if self.tokenizer.pad_token is None:  # any token will do, since it is masked
-            self.tokenizer.pad_token = self.tokenizer.eos_token or self.tokenizer.unk_token
-        self.max_tokens = min(
-            recipe.max_tokens or _MOST_TOKENS, self.tokenizer.model_max_length, self._positions()
-        )
-        self.inputs = inspect.signature(self.model.forward).parameters.keys()
-        self.unpooled = 0
-        if recipe.prefix and not recipe.pools_prefix:
-            tokens = self.tokenizer(recipe.prefix)["input_ids"]
-            self.unpooled = len(tokens) - (tokens[-1] in self.tokenizer.all_special_ids)
 
     def forward(self, texts: list[str]) -> Tensor:
-        texts = [self.recipe.prefix + text or " " for text in texts]  # "" has no token in GPT-2
-        tokens = self.tokenizer(
-            [text.lower() for text in texts] if self.recipe.lower_case else texts,
-            padding=True,
-            truncation=True,
-            max_length=self.max_tokens,
-            return_attention_mask=True,
-            return_tensors="pt",
-        ).to(next(self.parameters()).device)
-        size = max(1, _TOKENS_PER_PASS // max(1, tokens["input_ids"].shape[1]))
-        parts = []
-        for start in range(0, len(texts), size):
-            part = {k: v[start : start + size] for k, v in tokens.items() if k in self.inputs}
-            mask = tokens["attention_mask"][start : start + size].clone()
-            mask[:, : self.unpooled] = 0
-            states = self.model(**part).last_hidden_state
-            parts.append(torch.cat([_pool(m, states, mask) for m in self.recipe.pooling], dim=1))
-        features = torch.cat(parts)
-        for layer in self.layers:
-            features = layer(features)
+        longest = min(max(map(len, texts)) + 1, self.model.max_seq_length)  # in tokens, at most
+        # Given a bare string that ends in .jpg, a model that also reads images would fetch it.
+        inputs = [
+            {"text": text if text or self.prefix else " "} for text in texts
+        ]  # "" is no token
+        features = self.model.encode(
+            inputs,
+            prompt=self.prefix,
+            batch_size=max(1, _TOKENS_PER_PASS // longest),
+            convert_to_tensor=True,
+            show_progress_bar=False,
+        )
         return normalize(features)
 
     def words(self, texts: list[str]) -> list[Tensor]:
@@ -147,12 +109,11 @@ class TextEncoder(nn.Module):
 
         A text that is too long for the model is read in several windows.
         """
-        split = [(text.lower() if self.recipe.lower_case else text).split() for text in texts]
-        tokens = self.tokenizer(
+        split = [text.split() for text in texts]
+        tokens = self.model.tokenizer(
             list(map(" ".join, split)),
             padding=True,
             truncation=True,
-            max_length=self.max_tokens,
             return_attention_mask=True,
             return_offsets_mapping=True,
             return_overflowing_tokens=True,
@@ -161,10 +122,11 @@ class TextEncoder(nn.Module):
         ends = [torch.tensor([len(word) + 1 for word in words]).cumsum(0) - 1 for words in split]
         sums: list[Any] = [None] * len(texts)
         size = max(1, _TOKENS_PER_PASS // tokens["input_ids"].shape[1])
-        device = next(self.parameters()).device
+        model = self.model[0].model
+        inputs = inspect.signature(model.forward).parameters
         for rows in torch.arange(len(tokens["input_ids"])).split(size):
-            part = {k: v[rows].to(device) for k, v in tokens.items() if k in self.inputs}
-            layers = self.model(**part, output_hidden_states=True).hidden_states
+            part = {k: v[rows].to(self.model.device) for k, v in tokens.items() if k in inputs}
+            layers = model(**part, output_hidden_states=True).hidden_states
             # The last layer of a sentence model says little about single words.
             states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).float().cpu()
             states = torch.nn.functional.pad(states, (0, 1), value=1.0)  # counts the pieces
@@ -180,66 +142,46 @@ class TextEncoder(nn.Module):
         # A word that the tokenizer drops must not look like padding, which is all zeros.
         return [(own[:, :-1] / own[:, -1:]).where(own[:, -1:] > 0, 1e-6) for own in sums]
 
-    def _positions(self) -> int:
-        positions = getattr(self.model.config, "max_position_embeddings", None) or -1
-        # RoBERTa and its like number their positions from after the padding token.
-        padding = getattr(getattr(self.model, "embeddings", None), "padding_idx", None)
-        return (
-            _MOST_TOKENS if positions < 0 else positions - (0 if padding is None else padding + 1)
-        )
+
+def _sentence_model(files: ModelFiles, recipe: Recipe) -> Any:
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    options, precision = files.options, {"dtype": torch.float32}
+    if recipe.own_modules and _listed_modules(files):
+        return SentenceTransformer(files.source, device="cpu", model_kwargs=precision, **options)
+    # Left to itself, the library would take a language model's last token, in its chat template.
+    transformer = modules.Transformer(
+        files.source,
+        model_kwargs=options | precision,
+        processor_kwargs=files.options,
+        config_kwargs=files.options,
+        modality_config={"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+        module_output_name="token_embeddings",
+        do_lower_case=recipe.lower_case,
+    )
+    width, modes = transformer.get_embedding_dimension(), list(recipe.pooling)
+    pooling = modules.Pooling(width, modes, include_prompt=recipe.pools_prefix)
+    layers = [
+        modules.Normalize()
+        if folder is None
+        else modules.Dense.load(files.source, folder, **options)
+        for folder in recipe.layers
+    ]
+    return SentenceTransformer(modules=[transformer, pooling, *layers], device="cpu")
 
 
-def _transformer(source: str) -> Any:
-    import transformers
+def _mend_encoder(transformer: Any, files: ModelFiles) -> None:
+    """From the weights of a whole Pegasus, Marian or M2M100, the library makes a random encoder."""
+    from transformers import AutoModel
 
-    config = transformers.AutoConfig.from_pretrained(source)
-    if type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:  # has T5 without its decoder
-        return transformers.AutoModelForTextEncoding.from_pretrained(source)
-    model = transformers.AutoModel.from_pretrained(source)
-    has_decoder = getattr(config, "is_encoder_decoder", False) or hasattr(model, "decoder")
-    is_pair = has_decoder and hasattr(model, "encoder") and config.model_type not in _WHOLE_MODELS
-    return model.encoder if is_pair else model
+    name, saved = type(transformer.model).__name__, transformer.model.config.architectures or ()
+    if name.endswith("Encoder") and name not in saved:
+        transformer.model = AutoModel.from_pretrained(files.source, **files.options).get_encoder()
 
 
-def _pool(mode: str, states: Tensor, mask: Tensor) -> Tensor:
-    """``[B, T, d]`` states to ``[B, d]``, over the tokens where ``mask`` is 1."""
-    places = torch.arange(1, mask.shape[1] + 1, device=mask.device)
-    if mode in ("cls", "lasttoken"):
-        chosen = (mask if mode == "cls" else mask * places).argmax(dim=1)
-        return states[torch.arange(len(states), device=mask.device), chosen]
-    if mode == "max":
-        return states.masked_fill(mask.unsqueeze(2) == 0, -1e9).amax(dim=1)
-    if mode not in _POOLING_FLAGS:
-        raise ValueError(f"Its pooling {mode!r} is unknown.")
-    weights = (mask * places if mode == "weightedmean" else mask).to(states.dtype).unsqueeze(2)
-    count = weights.sum(dim=1).clamp(min=1)
-    return (states * weights).sum(dim=1) / (count.sqrt() if "sqrt" in mode else count)
-
-
-class _Normalize(nn.Module):
-    def forward(self, features: Tensor) -> Tensor:
-        return normalize(features)
-
-
-class _Dense(nn.Module):
-    def __init__(self, source: str, folder: str) -> None:
-        from safetensors.torch import load_file
-
-        super().__init__()
-        config = model_json(source, posixpath.join(folder, "config.json"))
-        sizes = config["in_features"], config["out_features"]
-        self.linear = nn.Linear(*sizes, bias=config.get("bias", True))
-        self.activation = getattr(nn, config.get("activation_function", "Tanh").split(".")[-1])()
-        self.residual: Callable[[Tensor], Tensor] | None = None
-        if config.get("use_residual"):
-            self.residual = nn.Identity() if sizes[0] == sizes[1] else nn.Linear(*sizes, bias=False)
-        if path := model_file(source, posixpath.join(folder, "model.safetensors")):
-            self.load_state_dict(load_file(path))
-        elif path := model_file(source, posixpath.join(folder, "pytorch_model.bin")):
-            self.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
-        else:
-            raise FileNotFoundError(f"Its folder {folder} holds no weights.")
-
-    def forward(self, features: Tensor) -> Tensor:
-        output = self.activation(self.linear(features))
-        return output if self.residual is None else output + self.residual(features)
+def _positions(model: Any) -> int:
+    positions = getattr(model.config, "max_position_embeddings", None) or -1
+    # RoBERTa and its like number their positions from after the padding token.
+    padding = getattr(getattr(model, "embeddings", None), "padding_idx", None)
+    return _MOST_TOKENS if positions < 0 else positions - (0 if padding is None else padding + 1)

@@ -1,23 +1,24 @@
 """Features against the libraries' own models, called by hand on one example at a time."""
 
+import contextlib
 import json
-import os
 import pickle
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from al_lightning.features.cache import cached_features
 from al_lightning.models.backbone import Backbone
-from al_lightning.models.text_encoder import read_recipe
 from tests import stand_ins
 from tests.stand_ins import SIZES
 
@@ -49,10 +50,22 @@ def write_json(name, content):
 def sentence_model(pooling, *modules):
     stand_ins.write_text_backbone("net")
     paths = {"Transformer": "", "Pooling": "1_Pooling"} | {name: name for name in modules}
-    listed = [{"path": p, "type": f"sentence_transformers.models.{n}"} for n, p in paths.items()]
+    listed = [
+        {"name": n, "path": p, "type": f"sentence_transformers.models.{n}"}
+        for n, p in paths.items()
+    ]
     write_json("modules.json", listed)
-    write_json("1_Pooling/config.json", pooling)
+    write_json("1_Pooling/config.json", {"word_embedding_dimension": 32} | pooling)
     return transformers.AutoModel.from_pretrained("net")
+
+
+def retrain(folder):
+    path = Path(folder, "model.safetensors")
+    weights = load_file(path)
+    noisy = {
+        k: v + torch.randn(v.shape) / 9 if v.ndim > 1 else v.clone() for k, v in weights.items()
+    }
+    save_file(noisy, path, {"format": "pt"})
 
 
 def noise(name, low, high, kind=np.uint8):
@@ -68,6 +81,7 @@ def noise(name, low, high, kind=np.uint8):
         ("PegasusModel", PAIR, {"pad_token": "[PAD]"}),
         ("GPT2Model", {"n_embd": 16, "n_layer": 1, "n_head": 2}, {"padding_side": "left"}),
         ("LlamaModel", SIZES, {"eos_token": "[SEP]"}),
+        ("LlamaForCausalLM", SIZES, {"chat_template": "sum {{ messages[0].content }}"}),
     ],
 )
 def test_any_text_model_gives_the_mean_of_its_tokens(kind, sizes, tokenizer):
@@ -75,7 +89,9 @@ def test_any_text_model_gives_the_mean_of_its_tokens(kind, sizes, tokenizer):
     model = kind(kind.config_class(vocab_size=20, **sizes))
     model.save_pretrained("net")
     stand_ins.write_tokenizer("net", **tokenizer)
-    means = [states(getattr(model, "encoder", model), text).mean(dim=0) for text in TEXTS]
+    means = [
+        states(getattr(model, "encoder", model.base_model), text).mean(dim=0) for text in TEXTS
+    ]
     assert_close(for_texts().features_of(TEXTS), normalize(torch.stack(means)))
 
 
@@ -117,7 +133,39 @@ def test_a_sentence_model_keeps_its_prompt_length_and_dense_layer():
     save_file(dense.state_dict(), "net/Dense/model.safetensors")
     cut = ["meow meow " + " ".join(text.split()[:2]) for text in TEXTS]
     pooled = torch.stack([states(model, text)[3:].mean(dim=0) for text in cut])
-    assert_close(for_texts().features_of(TEXTS), normalize(dense["linear"](pooled).tanh()))
+    expected = normalize(dense["linear"](pooled).tanh())
+    assert_close(for_texts().features_of(TEXTS), expected)
+
+    Path("net/modules.json").unlink()  # a model file of version 2 spells its recipe out
+    recipe = {"prefix": "meow meow ", "max_tokens": 6, "pools_prefix": False, "layers": ["Dense"]}
+    assert_close(Backbone("text", "net", recipe=recipe).features_of(TEXTS), expected)
+
+
+def test_no_module_is_left_out():
+    model = sentence_model({"pooling_mode": "cls"}, "LayerNorm")
+    write_json("LayerNorm/config.json", {"dimension": 32})
+    weights = {"norm.weight": torch.rand(32), "norm.bias": torch.rand(32)}
+    save_file(weights, "net/LayerNorm/model.safetensors")
+    first = torch.stack([states(model, text)[0] for text in TEXTS])
+    expected = torch.nn.functional.layer_norm(first, [32], *weights.values())
+    assert_close(for_texts().features_of(TEXTS), normalize(expected))
+
+
+@pytest.mark.parametrize("part", ["module", "activation", "model", "towers"])
+def test_a_model_s_own_code_is_refused_and_never_run(part):
+    sentence_model({"pooling_mode": "cls"}, *["Dense"] * (part == "activation"))
+    Path("net/own.py").write_text("open('ran', 'w')")
+    classes = dict.fromkeys(["AutoConfig", "AutoModel"], "own.Own")
+    config = {"model_type": "own", "auto_map": classes, "text_config": {}, "vision_config": {}}
+    name, content = {
+        "module": ("modules.json", [{"name": "0", "path": "", "type": "own.Own"}]),
+        "activation": ("Dense/config.json", {"activation_function": "own.Own"}),
+    }.get(part, ("config.json", config))
+    write_json(name, content)
+    image = noise("image.png", 0, 255)
+    with pytest.raises(OSError, match="needs code of its own, which is never run"):
+        (for_images([]) if part == "towers" else for_texts()).features_of([image])
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -131,7 +179,7 @@ def test_a_sentence_model_keeps_its_prompt_length_and_dense_layer():
 )
 def test_e5_is_known_by_its_name(name, prefix):
     Path(name).mkdir(parents=True)
-    assert read_recipe(name).prefix == prefix
+    assert for_texts(name).recipe["prefix"] == prefix
     assert for_texts(name, prefix="").recipe["prefix"] == ""
 
 
@@ -193,6 +241,17 @@ def test_two_towers_give_the_similarities_of_clip(size):
     assert_close(cosines, expected / model.logit_scale.exp())
 
 
+def test_siglip_reads_names_in_lower_case():
+    text, vision = {"vocab_size": 20, "max_position_embeddings": 8}, {"image_size": 32}
+    config = transformers.SiglipConfig(text_config=SIZES | text, vision_config=SIZES | vision)
+    transformers.SiglipModel(config).save_pretrained("net")
+    transformers.SiglipImageProcessor().save_pretrained("net")
+    stand_ins.write_tokenizer("net", pad_token="[PAD]")
+    capital, lower, unknown = for_images([]).text_tower().embed(["Purr", "purr", "xyz"])
+    assert_close(capital, lower)
+    assert not torch.allclose(capital, unknown)
+
+
 def test_the_cache_serves_only_what_this_backbone_would_compute(capsys):
     stand_ins.write_text_backbone("net")
 
@@ -210,7 +269,9 @@ def test_the_cache_serves_only_what_this_backbone_would_compute(capsys):
     assert capsys.readouterr().err == ""  # no bar, since it is not a terminal
     assert computed(for_texts()) == []
     assert computed(for_texts(prefix="sum ")) == [(3, 3)]
-    os.utime("net/model.safetensors", (1, 1))
+    write_json("checkpoint-1/config.json", {})
+    assert computed(for_texts()) == []
+    retrain("net")
     assert computed(for_texts()) == [(3, 3)]
     on_gpu = Backbone(**for_texts().arguments(), device=torch.device("mps"))
     assert on_gpu.identity() != for_texts().identity()
@@ -249,3 +310,99 @@ def test_a_word_is_the_mean_of_its_pieces_in_a_text_of_any_length():
     assert_close(short[[0, 2]], torch.stack([pieces(texts[0])[:3].mean(0), pieces(texts[0])[3]]))
     assert short[1].any()
     assert_close(long, torch.cat([pieces("sum plus equals meow"), pieces("fetch bark")]))
+
+
+def test_a_model_refuses_a_folder_that_was_trained_again_or_is_gone():
+    saved = for_texts(stand_ins.write_text_backbone("net")).arguments()
+    features = Backbone(**saved).features_of(TEXTS)
+    shutil.copytree("net", "elsewhere/net")
+    retrain("net")
+    with pytest.raises(OSError, match="does not hold the backbone that this model was trained on"):
+        Backbone(**saved).features_of(TEXTS)
+    later = Backbone.for_texts("net", prefix=None, device=CPU, revision=saved["revision"])
+    assert not torch.allclose(later.features_of(TEXTS), features)  # but its job may go on
+
+    shutil.rmtree("net")
+    with pytest.raises(OSError, match="does not hold the backbone"):
+        Backbone(**saved).features_of(TEXTS)
+    with contextlib.chdir("elsewhere"):
+        assert_close(Backbone(**saved).features_of(TEXTS), features)
+
+
+@pytest.fixture
+def publish(monkeypatch):
+    """Copies the folder net into a cache of the hub, as the latest commit of tiny/net."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path("hub").absolute()))
+
+    def publish(commit):
+        shutil.copytree("net", f"hub/models--tiny--net/snapshots/{commit}")
+        Path("hub/models--tiny--net/refs").mkdir(exist_ok=True)
+        Path("hub/models--tiny--net/refs/main").write_text(commit)
+
+    return publish
+
+
+@pytest.mark.parametrize("kind", ["sentences", "plain", "words", "timm", "towers"])
+def test_an_update_on_the_hub_changes_no_job_and_no_model(kind, publish):
+    is_text, first, second = kind in ("sentences", "plain", "words"), "1" * 40, "2" * 40
+    if is_text:
+        sentence_model({"pooling_mode": "cls"})
+        if kind == "plain":
+            write_json("modules.json", [])
+    else:
+        (stand_ins.write_image_backbone if kind == "timm" else stand_ins.write_two_towers)("net")
+    examples = TEXTS if is_text else [noise("image.png", 0, 255)]
+
+    def run(revision):
+        options = {"device": CPU, "revision": revision}
+        if is_text:
+            own = "words" if kind == "words" else "text"
+            return Backbone.for_texts("tiny/net", prefix=None, kind=own, **options)
+        return Backbone.for_images("tiny/net", examples, CACHE, size=32, **options)
+
+    def features(backbone, cache=CACHE):
+        found = cached_features(backbone, examples, Path(cache))[1][[0]][0]
+        tower = backbone.text_tower() if kind == "towers" else None
+        return [found, *(cached_features(tower, TEXTS, Path(cache))[1] if tower else ())]
+
+    publish(first)
+    saved, before = run(None).arguments(), features(run(None))
+    assert saved["revision"] == first
+    retrain("net")
+    publish(second)
+    assert run(None).revision == second
+    assert not any(map(torch.allclose, features(run(None)), before))
+    assert_close(features(Backbone(**saved | {"revision": None}), "old.db"), features(run(None)))
+
+    for path in Path("hub/models--tiny--net/snapshots", second).rglob("*.*"):
+        path.write_text("No file of the later commit may be read.")
+    assert_close(features(run(first), "job.db"), before)
+    assert_close(features(Backbone(**saved), "model.db"), before)
+
+
+def test_the_pooling_is_not_guessed_while_the_hub_is_out_of_reach(publish):
+    sentence_model({"pooling_mode": "cls"})
+    publish("1" * 40)
+    saved = for_texts("tiny/net").arguments()
+    folder = Path("hub/models--tiny--net/snapshots", "1" * 40).absolute()
+    (folder / "modules.json").unlink()
+    for load in (lambda: for_texts("tiny/net"), lambda: Backbone(**saved).features_of(TEXTS)):
+        with pytest.raises(OSError, match=r"out of reach.*Run once with a connection") as caught:
+            load()
+        assert str(folder) in str(caught.value)
+
+
+def test_what_a_mirror_lacks_is_remembered_and_a_lost_revision_is_named(publish, monkeypatch):
+    def not_found(*_, **__):
+        cause = OSError()
+        cause.response = SimpleNamespace(status_code=404)
+        raise LocalEntryNotFoundError("Not found") from cause
+
+    stand_ins.write_text_backbone("net")
+    publish("1" * 40)
+    with monkeypatch.context() as online:
+        online.setattr("huggingface_hub.hf_hub_download", not_found)
+        first = Backbone.for_texts("tiny/net", prefix=None, device=CPU, revision="1" * 40)
+        with pytest.raises(OSError, match=r"revision 3{40}, which this job uses, is gone"):
+            Backbone.for_texts("tiny/net", prefix=None, device=CPU, revision="3" * 40)
+    assert for_texts("tiny/net").arguments() == first.arguments()

@@ -3,6 +3,8 @@
 import html
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -98,6 +100,15 @@ def test_a_run_goes_on_with_each_label_on_its_example(name, capsys):
         assert not {row["id"] for row in rows} & found["store"]["labels"].keys()
     release.run(name, release.budget_of(name))  # with nothing new to read
     assert release.store_contents("out")["answers"] == found["store"]["answers"]
+
+
+@pytest.mark.usefixtures("_hub")
+def test_cached_features_of_an_unknown_revision_are_not_used():
+    copied("texts")
+    with closing(sqlite3.connect("out/features.db")) as cache, cache:
+        assert cache.execute("UPDATE features SET vector = zeroblob(length(vector))").rowcount > 36
+    release.go_on("texts")
+    assert len({row["confidence"] for row in read_rows("out/predictions.csv")}) > 3
 
 
 @pytest.mark.parametrize("name", RUNS)
