@@ -1,11 +1,14 @@
 """A round trip through a real Label Studio server, which this starts on 127.0.0.1.
 
+Numbers are typed into its editor, which needs chromium.
+
 python -m venv .venv-studio && .venv-studio/bin/pip install label-studio
 python -m benchmarks.label_studio .venv-studio/bin/label-studio
 """
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -21,6 +24,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from playwright.sync_api import Page, sync_playwright
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -43,13 +47,16 @@ CASES = {
     "tie": ([0, 1], "open"),
     "untouched": ([], "open"),
 }
+TYPED = {"1.05": 1.05, "-5": -5.0, "0,25": 0.25, "1e-3": 0.001}
+USER = "test@example.invalid"
 Call = Callable[..., bytes]
 
 
 @contextmanager
-def server(program: Path) -> Iterator[Call]:
+def server(program: Path) -> Iterator[tuple[Call, str, str]]:
+    """Gives a function that calls its API, its address, and the user's password."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port, token = free.getsockname()[1], secrets.token_hex(20)
+        port, token, password = free.getsockname()[1], secrets.token_hex(20), secrets.token_hex(8)
     settings = dict.fromkeys(["SENTRY_DSN", "FRONTEND_SENTRY_DSN"], "")
     settings |= dict.fromkeys(["COLLECT_ANALYTICS", "LATEST_VERSION_CHECK"], "false")
     settings |= {
@@ -59,15 +66,17 @@ def server(program: Path) -> Iterator[Call]:
     settings["BASE_DATA_DIR"] = str(Path("studio").absolute())
     flags = (
         f"start --no-browser --internal-host 127.0.0.1 --port {port} --enable-legacy-api-token "
-        f"--username test@example.invalid --password {secrets.token_hex(8)} --user-token {token}"
+        f"--username {USER} --password {password} --user-token {token}"
     )
     environment = os.environ | {f"LABEL_STUDIO_{key}": value for key, value in settings.items()}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def call(path: str, body: Any = None) -> bytes:
+    def call(path: str, body: Any = None, method: str | None = None) -> bytes:
         headers = {"Authorization": f"Token {token}", "Content-Type": "application/json"}
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", data, headers)
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}{path}", data, headers, method=method
+        )
         with opener.open(request, timeout=300) as reply:
             return reply.read()
 
@@ -78,7 +87,7 @@ def server(program: Path) -> Iterator[Call]:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(1)
-            yield call
+            yield call, f"http://127.0.0.1:{port}", password
         finally:
             process.terminate()
 
@@ -146,13 +155,95 @@ def round_trip(call: Call, kind: str) -> None:
         print(f"Read back: {kind} tasks, exported as {export}", flush=True)
 
 
+def fit_numbers(folder: str) -> tuple[dict[str, float], str]:
+    """Ask about five examples, with guesses. Returns their answers, and the warnings."""
+    ids = list("abcdexyz")
+    train, start = TensorDataset(torch.eye(8), torch.zeros(8, 1)), {5: 3.5, 6: 4.5, 7: 2.5}
+    oracle = FileOracle(folder, texts=[f"example {id_}" for id_ in ids])
+    data = ActiveDataModule(train, task="regression", oracle=oracle, ids=ids, labeled=start)
+    model = Learner(nn.Sequential(nn.Linear(8, 1)), nn.MSELoss(), 0.1)
+    with warnings.catch_warnings(record=True) as warned:
+        trainer = quiet_trainer(MaxiMinSelection(budget=8, query_size=5), "cpu", 1)
+        trainer.fit(model, datamodule=data)
+    answers = {ids[index]: label for index, label in data.labels.items() if index not in start}
+    return answers, "\n".join(str(warning.message) for warning in warned)
+
+
+def type_numbers(call: Call, page: Page, story: str) -> None:
+    """In a "new" project, or in an "upgraded" one that has an annotation of a `Number` tag."""
+    fit_numbers(story)
+    config, query = Path(story, "label-studio.xml"), Path(story, "round-000.tasks.json")
+    tasks, number_result = json.loads(query.read_text()), {"from_name": "label", "to_name": "text"}
+    number_result |= {"type": "number", "value": {"number": 7.25}}
+    if story == "upgraded":
+        config.write_text(re.sub(r"<TextArea (.*) rows=.*/>", r"<Number \1 />", config.read_text()))
+    body = {"title": f"{story} numbers", "label_config": config.read_text()}
+    project, expected = json.loads(call("/api/projects/", body))["id"], {}
+    if story == "upgraded":  # the query is written again, and two tasks keep their former guesses
+        query.unlink()
+        Path(story, "round-000.csv").unlink()
+        assert "paste it again" in fit_numbers(story)[1]
+        tasks = json.loads(query.read_text())
+        for task in tasks[:2]:
+            task["predictions"][0]["result"] = [number_result]
+    imported = json.loads(call(f"/api/projects/{project}/import?return_task_ids=true", tasks))
+    ids = [task["data"]["al_id"] for task in tasks]
+    (first, first_id), *rest = zip(imported["task_ids"], ids, strict=True)
+    if story == "upgraded":
+        call(f"/api/tasks/{first}/annotations/", {"result": [number_result]})
+        call(f"/api/projects/{project}/", {"label_config": config.read_text()}, "PATCH")
+        expected[first_id] = 7.25
+
+    for (number, id_), (keys, value) in zip(rest, TYPED.items(), strict=True):
+        page.goto(f"/projects/{project}/data?task={number}")
+        editor = page.locator(".lsf-main-view")
+        editor.get_by_text(f"example {id_}").wait_for()
+        page.wait_for_timeout(2000)  # the guess comes after the text
+        if (guess := editor.get_by_test_id("htx-textbox-content")).count():
+            guess.hover()
+            editor.get_by_test_id("htx-textbox-edit-button").click()
+        editor.locator("input:visible, textarea:visible").first.click()
+        page.keyboard.press("Control+a")
+        page.keyboard.type(keys, delay=100)
+        if keys != "-5":  # this one is submitted straight from the box
+            page.keyboard.press("Enter")
+        with page.expect_response(re.compile("/annotations")):
+            page.get_by_role("button", name="Submit").click()
+        expected[id_] = value
+
+    for export in ("JSON", "JSON_MIN", "CSV"):
+        folder = shutil.copytree(story, f"{story}-{export}")
+        path = Path(folder, "export.csv" if export == "CSV" else "export.json")
+        path.write_bytes(call(f"/api/projects/{project}/export?exportType={export}"))
+        assert fit_numbers(folder)[0] == expected, path.read_text()
+        print(f"Read back: numbers typed in the {story} project, exported as {export}", flush=True)
+
+
+def in_browser(call: Call, address: str, password: str) -> None:
+    only_local = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[only_local]
+        )
+        page = browser.new_page(base_url=address)
+        page.set_default_timeout(60_000)
+        page.goto("/user/login/")
+        page.fill("[name=email]", USER)
+        page.fill("[name=password]", password)
+        with page.expect_navigation():
+            page.click("button[type=submit]")
+        for story in ("new", "upgraded"):
+            type_numbers(call, page, story)
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("program", type=Path, help="the label-studio executable")
     program = parser.parse_args().program.absolute()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), server(program) as call:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), server(program) as studio:
         for kind in ("text", "image"):
-            round_trip(call, kind)
+            round_trip(studio[0], kind)
+        in_browser(*studio)
 
 
 if __name__ == "__main__":

@@ -160,7 +160,7 @@ class FileOracle(Oracle):
     def _for_label_studio(
         self, path: Path, posed: list[QuestionRecord], contents: list[str], *, images: bool
     ) -> dict[Path, bytes]:
-        control, field = control_of(self._job.task), "image" if images else "text"
+        control, field = control_of(self._job.task, self.folder), "image" if images else "text"
         if images:
             contents = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
         tasks = [

@@ -1,17 +1,18 @@
 """The exports' shapes are those that `benchmarks.label_studio` checks on a real server."""
 
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.controls import Choice
+from al_lightning.labels.files.controls import Choice, control_of
 from al_lightning.labels.files.tables import FileFaults
-from al_lightning.tasks import Classification
+from al_lightning.tasks import Classification, Regression
 from tests import spreadsheets
-from tests.labels.answer_folder import annotation, memory_job, tasks
+from tests.labels.answer_folder import Folder, annotation, memory_job, tasks
 
 CLASSES = ["cat", "dog"]
 # Each task's annotations. None is a cancelled one.
@@ -160,3 +161,78 @@ def test_a_draft_is_no_answer_and_is_named():
         task["drafts"] = [annotation(2, "cat")]
     labels, (remark,) = read({"full.json": json.dumps(export)})
     assert (labels, "['untouched'] have only a draft" in remark) == ({"one": 1}, True)
+
+
+def numbers(form, answers):
+    """An export of `{id: {tag: answer}}`. A string was typed into a TextArea, a float a Number."""
+    rows, annotations = [], {}
+    for id_, own in answers.items():
+        values = {t: {"text": [x]} if isinstance(x, str) else {"number": x} for t, x in own.items()}
+        results = [{"from_name": tag, "value": value} for tag, value in values.items()]
+        annotations[id_] = [annotation(ord(id_), "x", result=results)]
+        cells = {tag: x if isinstance(x, str) else [values[tag]] for tag, x in own.items()}
+        rows.append({"al_id": id_, "annotation_id": ord(id_)} | cells)
+    if form != "csv":
+        return "export.json", tasks(annotations) if form == "json" else json.dumps(rows)
+    columns = sorted({name for row in rows for name in row})
+    cells = [[row.get(name, "") for name in columns] for row in rows]
+    cells = [[json.dumps(c) if isinstance(c, list) else c for c in row] for row in cells]
+    return "export.csv", spreadsheets.text([columns, *cells])
+
+
+@pytest.mark.parametrize("form", ["json", "min", "csv"])
+@pytest.mark.parametrize(
+    ("answers", "labels"),
+    [
+        ([{"label": "1.05"}, {"label": " -5"}, {"label": "0,25"}], ["1.05", "-5.0", "0.25"]),
+        (
+            [{"label": 7.25}, {"label": 3.5, "typed": "1.05"}, {"typed": "2"}],
+            ["7.25", "1.05", "2.0"],
+        ),
+        ([{"cost": "1.05", "note": "cheap"}], ["1.05"]),
+        ([{"cost": 2.5, "stars": "4", "label": "cheap"}], ["2.5"]),
+        ([{"label": "2.5", "stars": 4.0}, {"label": "skip"}], ["2.5", "skip"]),
+    ],
+)
+def test_a_number_is_read_as_it_was_typed(form, answers, labels):
+    folder = Folder("regression", ["price"])
+    folder.write(*numbers(form, dict(zip("abc", answers, strict=False))))
+    folder.run()
+    assert list(folder.labels().values()) == labels
+
+
+@pytest.mark.parametrize("form", ["json", "min", "csv"])
+@pytest.mark.parametrize("outputs", [{"label": "1O"}, {"typed_0": "1", "typed_1": "1O"}])
+def test_a_typo_in_a_number_is_named(form, outputs):
+    folder = Folder("regression", ["width", "height"][: len(outputs)])
+    folder.write(*numbers(form, {"a": outputs}))
+    with pytest.raises(FileFaults, match=r"(?i)'1O' is not a number"):
+        folder.run()
+
+
+def test_a_config_with_number_tags_gets_boxes_that_its_project_accepts():
+    old = Path(__file__).parents[1] / "releases/release_2/semicolons/out/labels/label-studio.xml"
+    folder, path = Folder("regression", ["height", "weight"]), Path("labels/label-studio.xml")
+    task = Regression.of(["height", "weight"])
+
+    def names(tag):
+        return [element.get("name") for element in ElementTree.parse(path).iter(tag)]
+
+    def guess():
+        return control_of(task, folder.path).results([1.05, -5.0], "")
+
+    assert (names("TextArea"), names("Number")) == (["label_0", "label_1"], [])
+    assert guess()[0] == ("label_0", "textarea", {"text": ["1.05"]})
+
+    edited = old.read_text().replace("<View>", "<View><Header value='Mine'/>")
+    path.write_text(edited)
+    (remark,) = folder.run()
+    assert (path.read_text(), '<TextArea name="typed_1"' in remark) == (edited, True)
+
+    shutil.copy(old, path)
+    (remark,) = folder.run()
+    assert remark.endswith("keeps numbers as typed. If you use Label Studio, paste it again.")
+    assert (names("TextArea"), names("Number")) == (["typed_0", "typed_1"], ["label_0", "label_1"])
+    assert not any(tag.get("required") for tag in ElementTree.parse(path).iter("Number"))
+    assert guess()[1] == ("typed_1", "textarea", {"text": ["-5.0"]})
+    assert folder.run() == []

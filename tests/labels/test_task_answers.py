@@ -139,7 +139,9 @@ def test_a_damaged_file_stores_nothing():
 @FORMS
 def test_a_number_for_each_output(form):
     folder = Folder("regression", ["width", "height"])
-    tags = [tag.get("name") for tag in ElementTree.parse("labels/label-studio.xml").iter("Number")]
+    tags = [
+        tag.get("name") for tag in ElementTree.parse("labels/label-studio.xml").iter("TextArea")
+    ]
     ours = [result(tags[1], number=0), result(tags[0], number=-2.5)]
     theirs = [result("Height", number=1), result("width", number=7)]
     folder.write(*export(form, {"a": ours, "b": theirs, "c": ours[:1]}))

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -100,6 +101,15 @@ def test_a_run_goes_on_with_each_label_on_its_example(name, capsys):
         assert not {row["id"] for row in rows} & found["store"]["labels"].keys()
     release.run(name, release.budget_of(name))  # with nothing new to read
     assert release.store_contents("out")["answers"] == found["store"]["answers"]
+
+
+def test_new_guesses_for_label_studio_fit_the_upgraded_config():
+    copied("semicolons")
+    release.go_on("semicolons")
+    boxes = ElementTree.parse("out/labels/label-studio.xml").iter("TextArea")
+    first, *_ = json.loads(release.open_rows()[0].with_suffix(".tasks.json").read_bytes())
+    guessed = [result["from_name"] for result in first["predictions"][0]["result"]]
+    assert guessed == [box.get("name") for box in boxes] != []
 
 
 @pytest.mark.usefixtures("_hub")

@@ -16,7 +16,8 @@ from al_lightning.tasks.classes import Classes
 from al_lightning.tasks.spelling import Names
 
 CONFIG_NAME = "label-studio.xml"
-CONTROL = "label"
+CONTROL, TYPED = "label", "typed"
+_BOX = {"required": "true", "rows": "1", "maxSubmissions": "1", "editable": "true"}
 
 
 class Region(NamedTuple):
@@ -28,7 +29,13 @@ class Region(NamedTuple):
     text: str | None = None
 
 
-Given = Mapping[str, Sequence[Any]]  # the choices, numbers or regions under each tag
+class Text(NamedTuple):
+    """What was typed into a ``TextArea``."""
+
+    typed: str
+
+
+Given = Mapping[str, Sequence[Any]]  # the choices, numbers, texts or regions under each tag
 Typed = str | tuple[Region, ...]  # an answer as a file has it
 
 
@@ -40,7 +47,7 @@ class Choice:
         may_be_empty: Whether an annotation without any is an answer.
     """
 
-    kind: type = str
+    kind: type | tuple[type, ...] = str
     may_be_empty = False
     _tags, _choice = ("Choices", "Choice"), "single"
 
@@ -94,7 +101,10 @@ class Choices(Choice):
 
 
 class Numbers(Choice):
-    kind = float
+    """Typed as text, since a ``Number`` tag rewrites its box after each key: 1.05 becomes 15."""
+
+    kind = float, Text, str  # a flat export has a bare string for a text
+    _name = CONTROL
 
     @override
     def names(self) -> list[str]:
@@ -102,37 +112,55 @@ class Numbers(Choice):
 
     @override
     def results(self, value: Value, text: str) -> list[tuple[str, str, dict[str, Any]]]:
-        pairs = zip(self._controls(), value, strict=True)
-        return [(tag, "number", {"number": number}) for tag, number in pairs]
+        pairs = zip(self._controls(self._name), value, strict=True)
+        return [(tag, "textarea", {"text": [repr(number)]}) for tag, number in pairs]
 
     @override
     def fits(self, is_name: Callable[[str], bool]) -> Callable[[Any], bool]:
-        return lambda _: True
+        return lambda result: isinstance(result, float) or is_name(_cell(result))
 
     @override
     def answer(self, given: Given) -> Typed:
         """A user's own project names its tags after the outputs, or has just one."""
         tags, outputs, numbers = Names(given), self.task.classes.names, []
-        for ours, output in zip(self._controls(), outputs, strict=True):
-            found = tags.matches(ours) or tags.matches(output) or list(given) * (len(outputs) == 1)
+        for names in zip(self._controls(TYPED), self._controls(CONTROL), outputs, strict=True):
+            _, ours, output = names
+            found = next(filter(None, map(tags.matches, names)), [*given] * (len(outputs) == 1))
             if len(own := [number for tag in found for number in given[tag]]) != 1:
                 raise ValueError(
                     f"the output {output!r} needs one number, and there are {dict(given)!s:.200}. "
-                    f"Give it one, in a `Number` named {ours!r}"
+                    f"Give it one, in a `TextArea` named {ours!r}"
                 )
             numbers += own
-        return "|".join(map(repr, numbers))
+        return "|".join(map(_cell, numbers))
 
     @override
     def _add_to(self, view: Element, field: str) -> None:
-        for tag, output in zip(self._controls(), self.task.classes.names, strict=True):
-            if output != "0" or tag != CONTROL:
+        for tag, output in zip(self._controls(self._name), self.task.classes.names, strict=True):
+            if output != "0" or tag != self._name:
                 SubElement(view, "Header", value=_literal(output))
-            SubElement(view, "Number", name=tag, toName=field, required="true")
+            SubElement(view, "TextArea", {"name": tag, "toName": field} | _BOX)
 
-    def _controls(self) -> list[str]:
+    def _controls(self, name: str) -> list[str]:
         count = len(self.task.classes)
-        return [CONTROL] if count == 1 else [f"{CONTROL}_{n}" for n in range(count)]
+        return [name] if count == 1 else [f"{name}_{n}" for n in range(count)]
+
+
+class UpgradedNumbers(Numbers):
+    """For a project that began with ``Number`` tags.
+
+    Label Studio refuses a config that lacks them, and its flat exports fail if another kind of tag
+    takes their names. So they stay, hidden.
+    """
+
+    _name = TYPED
+
+    @override
+    def _add_to(self, view: Element, field: str) -> None:
+        super()._add_to(view, field)
+        hidden = SubElement(view, "View", style="display: none")
+        for tag in self._controls(CONTROL):
+            SubElement(hidden, "Number", name=tag, toName=field)
 
 
 class Labels(Choice):
@@ -164,7 +192,11 @@ class Labels(Choice):
         return tuple(dict.fromkeys(region for own in given.values() for region in own))
 
 
-def control_of(task: Task) -> Choice:
+def control_of(task: Task, folder: Path | None = None) -> Choice:
+    """To write tasks, give the ``folder`` whose config they must fit."""
+    config = path.read_bytes() if folder and (path := folder / CONFIG_NAME).is_file() else b""
+    if not task.has_classes and re.search(rb'<Number [^>]*name="label', config):
+        return UpgradedNumbers(task)
     controls = {"multilabel": Choices, "regression": Numbers, "tagging": Labels}
     return controls.get(task.name, Choice)(task)
 
@@ -188,27 +220,40 @@ def update_config(folder: Path, task: Task) -> list[str]:
     """Bring our config in ``folder`` up to date, but not an edited one. Returns what to say."""
     if not (path := folder / CONFIG_NAME).is_file():
         return []
-    content, control, changes = path.read_bytes(), control_of(task), task.classes.changes
+    content, control, changes = path.read_bytes(), control_of(task, folder), task.classes.changes
     try:
         options = [tag for tag in ElementTree.fromstring(content).iter() if "value" in tag.attrib]
     except ElementTree.ParseError as error:
         return [f"{path} is not valid XML ({error}). Mend it, or delete it to get a new one."]
     images = any(tag.tag == "Image" for tag in options)
+    lacks_box = isinstance(control, UpgradedNumbers) and b"<TextArea" not in content
     if content == (current := control.config(images=images)):
         return []
-    for count, change in enumerate(changes):
-        if count and (change.action != "add" or change.time != changes[count - 1].time):
-            earlier = control_of(task.with_classes(Classes(changes[:count])))
-            if content == earlier.config(images=images):
+    for count, change in enumerate([*changes[1:], None], start=1):
+        if not change or change.action != "add" or change.time != changes[count - 1].time:
+            earlier = task.with_classes(Classes(changes[:count]))
+            text = control_of(earlier).config(images=images)
+            with_numbers = re.sub(rb"<TextArea (.*) rows=.*/>", rb"<Number \1 />", text)
+            if content in (control_of(earlier, folder).config(images=images), with_numbers):
                 write_whole(path, current)
-                return [f"{path} now has the new classes. If you use Label Studio, paste it again."]
+                news = "a box that keeps numbers as typed" if lacks_box else "the new classes"
+                return [f"{path} now has {news}. If you use Label Studio, paste it again."]
     names = [t.get("alias", t.get("value", "")) for t in options if t.tag in ("Choice", "Label")]
     lacking = [name for name in control.names() if name not in names]
     retired = [name for name in names if name in task.classes.former]
     steps = [f"add {lacking!s:.200}"] * bool(lacking)
     steps += [f"remove {retired!s:.200}"] * bool(retired)
-    advice = f"{path} has been edited, so it is left as it is. For today's classes, "
+    if lacks_box:
+        steps.append(
+            f"use these tags, since a `Number` turns 1.05 into 15:\n{current.decode()}\n"
+            "Then paste it again"
+        )
+    advice = f"{path} has been edited, so it is left as it is. To bring it up to date, "
     return [f"{advice}{' and '.join(steps)}."] * bool(steps)
+
+
+def _cell(result: float | Text | str) -> str:
+    return result.typed if isinstance(result, Text) else str(result)
 
 
 def _literal(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -10,13 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from al_lightning.labels.files.controls import CONTROL, Choice, Region
+from al_lightning.labels.files.controls import CONTROL, TYPED, Choice, Region, Text
 from al_lightning.labels.files.tables import FileFaults, ForeignFile, Table
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.spelling import loose
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
 _MODEL_VERSION = "al-lightning"  # a project shows the predictions of one version only
+_NUMBER_BOX = re.compile(rf"{TYPED}|({CONTROL}|{TYPED})_\d+")
 _NO_CONTROLS = {
     *(KEY, "id", "text", "image", "file", "guess", "agreement", "annotator", "annotation_id"),
     *("unique_id", "created_at", "updated_at", "lead_time", "ground_truth", "was_cancelled"),
@@ -28,7 +30,7 @@ class Annotation(NamedTuple):
     """What one person has submitted for a task. Times are in seconds since 1970, or 0.
 
     Attributes:
-        given: The names, numbers or regions under each ``Choices``, ``Number`` or ``Labels`` tag.
+        given: What is under each ``Choices``, ``Number``, ``TextArea`` or ``Labels`` tag.
         number: Unique within one install. ``unique_id`` is so everywhere, but flat exports lack it.
         user: The number of an ``annotator`` who is named by an address.
         flat: Whether it is from JSON-MIN or CSV, which leave out cancelled annotations and reviews.
@@ -121,21 +123,31 @@ def read_table(table: Table) -> Export:
 
 
 def answer_tags(
-    annotations: list[Annotation], kind: type, fits: Callable[[Any], bool]
+    annotations: list[Annotation], kind: type | tuple[type, ...], fits: Callable[[Any], bool]
 ) -> tuple[list[str], set[str]]:
     """The tags that could hold the answer. A user's own project names them freely.
 
     Second come those that are used only in place of these, as after a tag was renamed.
     """
     verdicts: dict[str, list[bool]] = defaultdict(list)
+    numeric = set()
     for annotation in annotations:
         for tag, results in annotation.given.items():
             if isinstance(results[0], kind):
                 verdicts[tag] += map(fits, results)
+                if issubclass(float, kind) and (
+                    isinstance(results[0], float) or _NUMBER_BOX.fullmatch(tag)
+                ):
+                    numeric.add(tag)
     fitting = [tag for tag, own in verdicts.items() if 2 * sum(own) >= len(own)]
+    # Beside a tag that is meant for numbers, a note or a rating that looks like one is no answer.
+    fitting = sorted(numeric) or fitting
+    ours = numeric & {CONTROL, TYPED}
     if CONTROL in verdicts and (any(verdicts[CONTROL]) or not fitting):
-        beside = {tag for each in annotations if CONTROL in each.given for tag in each.given}
-        return [CONTROL], set(fitting) - beside
+        ours.add(CONTROL)
+    if ours:
+        beside = {tag for each in annotations if ours & each.given.keys() for tag in each.given}
+        return sorted(ours), set(fitting) - beside
     return fitting, set()
 
 
@@ -172,6 +184,8 @@ def _results(value: dict[str, Any]) -> list[Any]:
         labels = value.get("labels") or []
         if labels:
             return [Region(value["start"], value["end"], str(name), text) for name in labels]
+    if isinstance(value.get("text"), list):
+        return [Text(str(text)) for text in value["text"] if str(text).strip()]
     return [str(choice) for choice in value.get("choices") or []]
 
 
