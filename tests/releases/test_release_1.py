@@ -235,16 +235,21 @@ def test_a_model_predicts_as_it_did(name):
     assert_predicts(al.SavedModel(*Path().rglob("model.pt")), name)
 
 
-@pytest.mark.parametrize("name", ["csv_run", "simulated_run"])
-def test_the_report_shows_an_old_run(name):
-    shutil.copytree(release.FOLDER / name / "out", "out")
-    rounds = json.loads(Path("out/run.json").read_bytes())["rounds"]
+def report_with_its_examples():
     shown = [json.loads(path.read_bytes()) for path in Path("out/examples").iterdir()]
     command("report out")
     page = html.unescape(Path("out/report.html").read_text(encoding="utf-8"))
     examples = [example for file in shown for example in file["picks"] + file["suspects"]]
     assert len(examples) > 10
     assert all((example["image"] or example["text"]) in page for example in examples)
+    return page
+
+
+@pytest.mark.parametrize("name", ["csv_run", "simulated_run"])
+def test_the_report_shows_an_old_run(name):
+    shutil.copytree(release.FOLDER / name / "out", "out")
+    rounds = json.loads(Path("out/run.json").read_bytes())["rounds"]
+    page = report_with_its_examples()
     if name == "simulated_run":
         assert f"{rounds[-1]['metrics']['test_acc']:.1%}" in page
 

@@ -1,6 +1,5 @@
 """What release 2 stored opens whole, and its jobs go on. Only the public API is used."""
 
-import html
 import json
 import shutil
 import sqlite3
@@ -13,9 +12,9 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 import al_lightning as al
 from tests.releases import make_release_2 as release
-from tests.releases.make_release_1 import STEPS, command, read_rows
+from tests.releases.make_release_1 import STEPS, read_rows
 from tests.releases.make_release_2 import FITS, RUNS, WITH_STORES, number_in, shown_in
-from tests.releases.test_release_1 import assert_holds
+from tests.releases.test_release_1 import assert_holds, report_with_its_examples
 
 # Lightning warns that the checkpoints were written in another folder, at another interval.
 pytestmark = pytest.mark.filterwarnings("ignore:The dirpath has changed", "ignore:Be aware that")
@@ -124,12 +123,7 @@ def test_cached_features_of_an_unknown_revision_are_not_used():
 @pytest.mark.parametrize("name", RUNS)
 def test_the_report_shows_an_old_run(name):
     copied(name)
-    shown = [json.loads(path.read_bytes()) for path in Path("out/examples").iterdir()]
-    command("report out")
-    page = html.unescape(Path("out/report.html").read_text(encoding="utf-8"))
-    examples = [example for file in shown for example in file["picks"] + file["suspects"]]
-    assert len(examples) > 10
-    assert all((example["image"] or example["text"]) in page for example in examples)
+    report_with_its_examples()
 
 
 def test_a_folder_of_masks_goes_on():
