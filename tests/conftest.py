@@ -12,6 +12,8 @@ os.environ.update(
 torch.set_num_threads(1)
 # A shell's background job inherits an ignored SIGINT, and the tests that press Ctrl-C would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Looking for doctests in these would register the stand-in device for every other test.
+collect_ignore = ["device/jobs.py", "device/stand_in.py"]
 
 
 def pytest_runtest_setup(item):

@@ -50,9 +50,12 @@ class BackboneCache:
 
     def add(self, indices: np.ndarray, values: Tensor) -> None:
         """Keep as many as there is room for. ``holds`` must have been asked about them."""
-        if self._values is None:  # the system lends memory only as it is written to
+        if self._values is None:
+            # The system lends memory as it is written to. Under `deterministic=True`, torch
+            # writes to all of an empty tensor at once, and NumPy never does.
             room = min(_MOST_BYTES // values[0].nbytes, 2**31 - 1)
-            self._values = values.new_empty((room, *values.shape[1:]), device="cpu")
+            memory = torch.from_numpy(np.empty((room, values[0].nbytes), np.uint8))
+            self._values = memory.view(values.dtype).view(room, *values.shape[1:])
         if values.shape[1:] != self._values.shape[1:]:  # padding makes them depend on their batch
             self._changes = _CHANGES
             return

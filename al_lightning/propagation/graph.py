@@ -60,7 +60,7 @@ class Graph:
     def at(self, rows: Tensor, values: Tensor) -> Tensor:
         """Return the ``[nodes, columns]`` values at the given rows of the features."""
         links, weights = self._links[rows], self._link_weights[rows]
-        return embedding_bag(links, values, mode="sum", per_sample_weights=weights)
+        return _weighted_sums(values, links, weights)
 
     def place(self, rows: Tensor, columns: Tensor, width: int) -> Tensor:
         """Return ``[nodes, width]``, to which each of ``rows`` adds 1 in its column."""
@@ -70,9 +70,7 @@ class Graph:
 
     def average(self, values: Tensor) -> Tensor:
         """Return P Y: for each node, the weighted mean of its neighbours' values."""
-        return embedding_bag(
-            self._neighbors, values, self._starts, mode="sum", per_sample_weights=self._weights
-        )
+        return _weighted_sums(values, self._neighbors, self._weights, self._starts)
 
     def smooth_(self, values: Tensor, alpha: float) -> Tensor:
         """Replace ``[nodes, columns]`` values Y by the Z with Z = α P Z + (1 − α) Y.
@@ -108,10 +106,18 @@ class Graph:
         self._neighbors = edges % size
         self._starts = torch.searchsorted(edges, own[:, 0] * size)
         ones = weights.new_ones(size, 1)
-        self.degrees = embedding_bag(
-            self._neighbors, ones, self._starts, mode="sum", per_sample_weights=weights
-        )
+        self.degrees = _weighted_sums(ones, self._neighbors, weights, self._starts)
         self._weights = weights / self.degrees[edges // size, 0]
+
+
+def _weighted_sums(
+    values: Tensor, rows: Tensor, weights: Tensor, starts: Tensor | None = None
+) -> Tensor:
+    """Sum the weighted ``values`` at each line of ``rows``, or from each of ``starts`` on."""
+    if values.is_mps:  # older releases of torch have no `embedding_bag` there
+        starts = None if starts is None else starts.cpu()
+        return _weighted_sums(values.cpu(), rows.cpu(), weights.cpu(), starts).to(values.device)
+    return embedding_bag(rows, values, starts, mode="sum", per_sample_weights=weights)
 
 
 def _weights(squares: Tensor) -> Tensor:

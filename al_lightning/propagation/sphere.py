@@ -24,7 +24,8 @@ class Sphere:
         x = features[sample(len(features), _SURVEY, features.device)].to(self._dtype)
         self._unit = float(x.abs().amax(dim=1).median()) or float(x.abs().max()) or 1.0
         x = self._in_units(x)
-        radii = (x - x.median(dim=0).values).norm(dim=1)
+        centre = x.cpu().median(dim=0).values  # CUDA's is refused under `deterministic=True`
+        radii = (x - centre.to(x.device)).norm(dim=1)
         if radii.median() > 0:
             x = x[radii <= _FAR * radii.median()]
         self._mean = x.mean(dim=0)

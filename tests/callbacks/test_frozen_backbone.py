@@ -1,5 +1,8 @@
 """A frozen backbone runs once for each example, and one that only seems frozen runs each round."""
 
+import mmap
+from pathlib import Path
+
 import pytest
 import torch
 from lightning.pytorch import Callback
@@ -118,3 +121,20 @@ def test_anything_else_runs_in_each_round(make):
 def test_what_does_not_fit_in_the_cache_runs_again(monkeypatch):
     monkeypatch.setattr(frozen, "_MOST_BYTES", 100 * 8 * 4)
     assert passes(Frozen()) == 2
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux's count of memory")
+def test_a_deterministic_trainer_takes_no_memory_for_rows_that_the_cache_lacks():
+    class Measured(Frozen):
+        def on_fit_start(self):
+            self.used = []
+            self.on_round_start()
+
+        def on_round_start(self):
+            self.used.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+
+    try:
+        used = Run(model=Measured(), deterministic=True).fit().model.used
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert max(used) - used[0] < frozen._MOST_BYTES / 4
