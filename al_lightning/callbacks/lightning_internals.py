@@ -1,9 +1,14 @@
 """Every use of Lightning's private attributes. Each has a test in ``test_internals.py``."""
 
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import BaseFinetuning, StochasticWeightAveraging
+from lightning.pytorch.callbacks import (
+    BaseFinetuning,
+    LearningRateFinder,
+    StochasticWeightAveraging,
+)
 
 
 class Limits(NamedTuple):
@@ -91,6 +96,12 @@ def restart_swa(callback: StochasticWeightAveraging) -> None:
     callback.n_averaged = callback._swa_scheduler = callback._scheduler_state = None
     callback._initialized, callback._init_n_averaged, callback._latest_update_epoch = False, 0, -1
     callback.momenta = {}
+
+
+def keep_learning_rate(finder: LearningRateFinder, cleanup: ExitStack) -> None:
+    """Until ``cleanup``, let ``finder`` search, but not change the module's learning rate."""
+    cleanup.callback(setattr, finder, "_update_attr", finder._update_attr)
+    finder._update_attr = False
 
 
 def restart_finetuning(callback: BaseFinetuning) -> None:

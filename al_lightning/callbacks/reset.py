@@ -61,6 +61,14 @@ class RoundReset:
             for name, wrapper in hooks.items():
                 hook = partial(wrapper, callback, getattr(callback, name))
                 cleanup.enter_context(overridden(callback, name, hook))
+        link = self._trainer.datamodule.al_link  # type: ignore[attr-defined]
+        for finder in self._all(callbacks.LearningRateFinder):
+            if link.oracle is not None and not link.job().training_labels():
+                internals.keep_learning_rate(finder, cleanup)
+                _warn(
+                    "There are no labels yet, and a search on made-up ones means nothing, so the "
+                    "learning rate stays as it is. Search again once some are in the store."
+                )
 
     def start(self, cleanup: ExitStack) -> None:
         """Note how things stand before this fit has trained, but after a checkpoint has loaded."""
@@ -72,7 +80,9 @@ class RoundReset:
         remove = partial(self._remove_own_checkpoint, trainer.strategy.remove_checkpoint)
         cleanup.enter_context(overridden(trainer.strategy, "remove_checkpoint", remove))
         for finder in self._all((callbacks.LearningRateFinder, callbacks.BatchSizeFinder)):
-            _warn(f"{type(finder).__name__} searches once, and every round uses what it found.")
+            _warn(
+                f"{type(finder).__name__} searches once, before the first round, and not in each."
+            )
         for hook, own in _ROUND_HOOKS.items():
             if any(hook in vars(each) for each in self._all(callbacks.LambdaCallback)):
                 _warn(
@@ -129,8 +139,8 @@ class RoundReset:
             internals.restart_finetuning(finetuning)
             _set_switches(self._switches)
         if weights is not None:
+            self._check_switches(weights)
             _restore_weights(module, weights)
-            self._warn_of_switches()
         self._limits.as_given()  # so that `estimated_stepping_batches` is of one round
         self._rebuild_optimizers()
         self._finished.clear()
@@ -208,15 +218,20 @@ class RoundReset:
         if str(path) not in self._others_files:
             remove(path)
 
-    def _warn_of_switches(self) -> None:
+    def _check_switches(self, weights: dict[str, Any]) -> None:
+        """A layer that learnt and was then frozen must learn again, or it would stay untrained."""
+        changed = []
         for name, parameter in self._trainer.lightning_module.named_parameters():
             if self._switches.get(parameter, parameter.requires_grad) != parameter.requires_grad:
-                return _warn(
-                    f"`requires_grad` of {name} was changed during a round, and stays so. "
-                    "`current_epoch` keeps counting across rounds, so use a BaseFinetuning "
-                    "callback, or undo the change in the module's `on_round_start`."
-                )
-        return None
+                changed.append(name)
+                now = sharding.whole(parameter.detach()).cpu()
+                parameter.requires_grad |= not torch.equal(now, weights.get(name, now))
+        if changed:
+            _warn(
+                f"`requires_grad` of {changed[0]} was changed during a round. `current_epoch` "
+                "keeps counting across rounds, so later ones may not do the same. Use a "
+                "BaseFinetuning callback, or count epochs from the module's `on_round_start`."
+            )
 
 
 class _View:

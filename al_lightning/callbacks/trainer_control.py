@@ -1,6 +1,5 @@
 """Making a Trainer run rounds: what it must be like, its limits, and when it stops."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -102,12 +101,6 @@ def stand_in_targets(trainer: Trainer, link: JobLink, *, budget: int, query_size
     indices = [examples.pool[position] for position in order[:count].tolist()]
     if link.oracle is None:
         return Targets(dict(zip(indices, examples.reveal(indices, link.task), strict=True)), seed=0)
-    if any(isinstance(tuner, LearningRateFinder) for tuner in tuners):
-        warnings.warn(
-            "There are no labels yet, so the learning rate is searched on made-up ones and means "
-            "little. Search again once some are in the store.",
-            stacklevel=2,
-        )
     return Targets({index: link.task.made_up(at) for at, index in enumerate(indices)}, seed=0)
 
 

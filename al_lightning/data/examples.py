@@ -23,10 +23,10 @@ from al_lightning.features.batches import (
     attention_mask,
     field_at,
     fields,
-    find_target_key,
     inputs,
     is_graph,
     leaves,
+    target_keys,
 )
 from al_lightning.labels.ids import Fingerprint, Ids, probes
 from al_lightning.labels.records import Shown
@@ -82,7 +82,7 @@ class Examples:
                 )
         with isolate_rng(include_cuda=False):  # reading an example may draw an augmentation
             first = train[0]
-            self.key = find_target_key(first, target_key, task)
+            self.key, *self._other_keys = target_keys(first, target_key, task)
             self.are_graphs = any(map(is_graph, [first, *inputs(first, self.key)]))
             self.own_targets = self._own_targets(first, simulated=oracle is None)
             self._rivals = self._label_like(first) if target_key is None else []
@@ -101,6 +101,13 @@ class Examples:
                 "`training_step` never reads it. Name the field that it trains on, as in "
                 f"`target_key={self._rivals[-1]!r}`."
             )
+        if self._other_keys and not (loss := model.loss()).is_builtin:
+            for key in self._other_keys:
+                if loss.ignores_labels or model.loss(key=key).is_builtin:
+                    raise ValueError(
+                        f"The label would go into the examples' field {self.key!r}, but the loss "
+                        f"is given another. Name it, as in `target_key={key!r}`."
+                    )
         self._keep_type = task.keeps_type(self.own_targets, model.width)
         self.task = task.for_model(model)
         self._encoded = {}

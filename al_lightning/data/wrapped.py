@@ -2,9 +2,12 @@
 
 import warnings
 from array import array
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence, Sized
+from typing import Any, cast
 
+import numpy as np
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
 from torch.utils import data
 
 HOOKS = (
@@ -29,9 +32,9 @@ _LOADER_SETTINGS = (
     "prefetch_factor",
     "persistent_workers",
     "in_order",
-    "drop_last",
 )
 _WORKER_SETTINGS = ("timeout", "multiprocessing_context", "prefetch_factor", "persistent_workers")
+_INDEX_LISTS = (list, tuple, range, np.ndarray, Tensor)
 _UNIFORM_SAMPLERS = (
     data.SequentialSampler,
     data.RandomSampler,
@@ -47,10 +50,26 @@ def data_set_of(loader: Any) -> tuple[Any, Sequence[int]]:
             f"`wrap` needs `train_dataloader()` to return one DataLoader, got "
             f"{type(loader).__name__}. Pass the data set to `ActiveDataModule` instead."
         )
-    # A sampler over some indices is a split: the rest may be the validation set.
-    sampler = _sampler(loader)
-    split = sampler.indices if isinstance(sampler, data.SubsetRandomSampler) else ()
+    with isolate_rng(include_cuda=False):
+        split = _split(_sampler(loader), loader.dataset)
     return loader.dataset, array("q", sorted({int(index) for index in split}))
+
+
+def _split(sampler: Any, dataset: Any) -> Iterable[int]:
+    """The only indices that ``sampler`` gives, if it has such. The rest may be for validation."""
+    if isinstance(sampler, data.WeightedRandomSampler):
+        weights = sampler.weights
+        return () if len(weights) == len(dataset) and weights.all() else weights.nonzero()[:, 0]
+    if isinstance(sampler, data.SubsetRandomSampler):
+        return sampler.indices
+    if isinstance(sampler, _INDEX_LISTS):
+        return sampler
+    # One that follows the epoch or the rank gives other indices at other times.
+    is_fixed = not any(hasattr(sampler, name) for name in ("set_epoch", "rank", "num_replicas"))
+    if not (is_fixed and isinstance(sampler, Sized) and len(sampler) < len(dataset)):
+        return ()
+    first, second = (sorted(np.hstack([*cast(Any, sampler)]).tolist()) for _ in range(2))
+    return first if first == second and len(set(first)) == len(first) < len(dataset) else ()
 
 
 def batch_size_of(loader: data.DataLoader) -> int:
@@ -64,13 +83,14 @@ def batch_size_of(loader: data.DataLoader) -> int:
 def options_of(loader: data.DataLoader, given: dict[str, Any]) -> dict[str, Any]:
     """The loader's settings, under those that were ``given`` to `wrap`."""
     sampler = _sampler(loader)
-    if not isinstance(sampler, _UNIFORM_SAMPLERS):
+    if not isinstance(sampler, _UNIFORM_SAMPLERS + _INDEX_LISTS):
         warnings.warn(
             f"The training loader's {type(sampler).__name__} was built for the whole data set, "
             "so the labelled examples are shuffled uniformly instead.",
             stacklevel=2,
         )
     settings = {name: getattr(loader, name) for name in _LOADER_SETTINGS}
+    settings["drop_last"] = getattr(loader.batch_sampler, "drop_last", False)
     in_order = isinstance(sampler, data.SequentialSampler)
     settings["shuffle"] = getattr(sampler, "shuffle", not in_order)
     if given.get("num_workers") == 0:

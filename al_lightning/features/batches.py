@@ -47,20 +47,20 @@ def leaves(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
             yield from leaves(part, (*path, key))
 
 
-def find_target_key(example: Any, given: TargetKey | None, task: Task) -> TargetKey:
-    """The key or position of the label, or where one goes if the example has none."""
+def target_keys(example: Any, given: TargetKey | None, task: Task) -> list[TargetKey]:
+    """Where the label may be, likeliest first, or where one goes if the example has none."""
     parts, names = fields(example), getattr(example, "_fields", ())
     is_sequence = isinstance(example, tuple | list)
     if isinstance(given, str) and given not in names and (parts is None or is_sequence):
         raise ValueError(f"`target_key={given!r}` needs dict examples. Give a position instead.")
     if given is not None:
         if isinstance(given, str):
-            return names.index(given) if is_sequence else given
-        return given + len(example) if is_sequence and given < 0 else given
+            return [names.index(given) if is_sequence else given]
+        return [given + len(example) if is_sequence and given < 0 else given]
     found: list[Any]
     default: TargetKey
     if parts is None:
-        return 1
+        return [1]
     usual = [key for key in LABEL_KEYS if key in (*parts, *names)]
     known = usual or [key for key in task.label_keys if key in (*parts, *names)]
     if not is_sequence:
@@ -69,7 +69,7 @@ def find_target_key(example: Any, given: TargetKey | None, task: Task) -> Target
         default = "y" if is_graph(example) else default if isinstance(example, Mapping) else 1
     elif not (found := [names.index(key) for key in known]):
         if len(example) == 2:
-            return _label_of_pair(example, task)
+            return [_label_of_pair(example, task)]
         others = range(1, len(example))
         found = [at for at in others if _is_scalar(example[at])]
         if not task.has_one_class and (task.has_classes or not found):
@@ -81,7 +81,7 @@ def find_target_key(example: Any, given: TargetKey | None, task: Task) -> Target
             "pass `target_key` to choose.",
             stacklevel=2,
         )
-    return found[0] if found else default
+    return [*found] or [default]
 
 
 def inputs(example: Any, key: TargetKey | None) -> list[Any]:

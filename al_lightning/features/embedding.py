@@ -368,9 +368,7 @@ class Embedder:
 def _label_marks(batch: Any, path: FieldPath, padding: frozenset[int]) -> list[Tensor]:
     """Where the batch's labels are not ignored, and where its attention mask is on."""
     labels, attended = field_at(batch, path), attention_mask(batch, path[0])
-    marks = []
-    if isinstance(labels, Tensor):
-        marks.append((labels >= 0) & ~torch.isin(labels, labels.new_tensor([*padding])))
+    marks = [labels >= 0, *(labels != n for n in padding)] if isinstance(labels, Tensor) else []
     return marks + ([attended != 0] if isinstance(attended, Tensor) else [])
 
 

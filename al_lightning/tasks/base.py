@@ -45,6 +45,11 @@ class Loss(NamedTuple):
     ignore_index: int | None = None
     ignores_labels: bool = False  # the step ran to its end, and never looked at them
 
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it is one of torch's losses, and not the first step of the user's own."""
+        return "cross_entropy" in self.name or self.name.endswith("loss")
+
 
 class ModelFacts(NamedTuple):
     """What a first batch has shown of the model.

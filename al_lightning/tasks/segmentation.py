@@ -141,7 +141,7 @@ class Segmentation(Task):
         seen = {number for mask in masks for number in np.unique(mask).tolist()}
         is_white = seen == {0, 255} and (bool(planes) or (count == 2 and ignore != 255))
         # A loss of the user's own takes what the data set's masks use, unless those are blank.
-        is_open = ignore is None or (len(seen) > 1 and not loss.name.endswith(("entropy", "loss")))
+        is_open = ignore is None or (len(seen) > 1 and not loss.is_builtin)
         if is_open and model.width != 1 and not is_white:
             ignore = next((n for n in (*_USUAL_VOIDS, count) if n in seen), ignore)
         if planes and ignore is None:  # a pixel that is left out is in no plane

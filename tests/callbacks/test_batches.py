@@ -135,6 +135,22 @@ def test_pairs_whose_label_comes_first():
     assert rows == list(range(SIZE))
 
 
+@pytest.mark.filterwarnings("ignore:The label could be any")
+@pytest.mark.parametrize("reads_index", [False, True])
+def test_a_field_that_only_looks_like_the_label_is_never_taken_for_it(reads_index):
+    class Indexed(Net):
+        def training_step(self, batch, batch_idx):
+            self.last = batch[1].tolist() if reads_index else None
+            return self.loss(self(batch[0]), batch[2])
+
+    x, y = blobs().tensors
+    data = {"train": [*zip(x, range(90), 0 * y, strict=True)], "oracle": Oracle()}
+    with pytest.raises(ValueError, match="`target_key=2`"):
+        Run(model=Indexed(), data=data).fit()
+    assert data["oracle"].asked == []
+    assert Run(model=Indexed(), data=data | {"target_key": 2}).fit().counts == [6, 12, 18]
+
+
 def test_a_placeholder_under_an_unknown_key_is_never_trained_on():
     rows, unpack = [{"x": x, "species": 0} for x, _ in ROWS], itemgetter("x", "species")
     with pytest.raises(ValueError, match=r"never reads it.*`target_key='species'`"):

@@ -1,8 +1,10 @@
 """What `internals.py` takes for granted about Lightning, each against a plain Trainer."""
 
+from contextlib import ExitStack
+
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder
 from torch.utils.data import DataLoader
 
 from al_lightning.callbacks import lightning_internals as internals
@@ -66,6 +68,18 @@ def test_prepare_batch():
     model = Hooked()
     quiet_trainer(precision="64-true").fit(model)
     assert (model.prepared.item(), model.prepared.dtype) == (6, torch.float64)
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_keep_learning_rate(keeps):
+    model, finder = Loading(), LearningRateFinder(num_training_steps=20, early_stop_threshold=None)
+    model.lr, model.size = 0.123, 60
+    with ExitStack() as cleanup:
+        internals.keep_learning_rate(finder, cleanup)
+        if not keeps:
+            cleanup.close()
+        quiet_trainer(finder).fit(model)
+    assert (model.lr == 0.123) == keeps
 
 
 def test_position():

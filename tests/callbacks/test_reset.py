@@ -153,14 +153,25 @@ def test_a_lambda_callback_that_runs_once_is_named():
         Run(callbacks.LambdaCallback(on_train_start=lambda *_: None)).fit()
 
 
-def test_a_layer_that_the_module_freezes_by_the_epoch_is_named():
+def test_a_layer_that_the_module_freezes_by_the_epoch_is_named_and_learns_in_each_round():
     class Freezing(Net):
         def on_train_epoch_start(self):
             if self.current_epoch == 1:
                 self.body.requires_grad_(False)
 
     with pytest.warns(UserWarning, match=r"`requires_grad` of body\.0\.weight.*BaseFinetuning"):
-        Run(model=Freezing()).fit()
+        model = Run(model=Freezing()).fit().model
+    assert not torch.equal(model.body[0].weight, Net().body[0].weight)
+
+
+@pytest.mark.filterwarnings("ignore:`requires_grad`")
+def test_a_layer_that_is_frozen_before_it_learns_stays_frozen():
+    class Freezing(Net):
+        def on_train_epoch_start(self):
+            if self.current_epoch == 0:
+                self.body.requires_grad_(False)
+
+    assert torch.equal(Run(model=Freezing()).fit().model.body[0].weight, Net().body[0].weight)
 
 
 def test_the_round_hooks_reach_callbacks_and_the_module_and_nothing_else_warns():

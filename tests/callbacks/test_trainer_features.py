@@ -242,6 +242,7 @@ def test_trial_runs_buy_nothing(action, tmp_path):
     if action == "lr_find":
         with pytest.warns(UserWarning, match="made-up"):
             Tuner(run.trainer).lr_find(model, datamodule=data, num_training=15)
+        assert model.lr == 0.1
     elif action == "batch_size":
         Tuner(run.trainer).scale_batch_size(model, datamodule=data, max_trials=2)
     else:

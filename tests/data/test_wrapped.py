@@ -3,6 +3,8 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import (
     DataLoader,
+    RandomSampler,
+    Sampler,
     SubsetRandomSampler,
     WeightedRandomSampler,
     default_collate,
@@ -76,9 +78,32 @@ def test_without_an_oracle_the_data_set_s_labels_are_revealed():
     assert labels == {index: (index + 1) % 3 for index in labels}
 
 
-def test_a_split_made_by_a_sampler_is_respected():
-    run = fit(Theirs(sampler=SubsetRandomSampler(range(60, 90))))
+class Backwards(Sampler):
+    def __len__(self):
+        return 30
+
+    def __iter__(self):
+        return iter(range(89, 59, -1))
+
+
+@pytest.mark.filterwarnings("ignore:.*shuffled uniformly")
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        SubsetRandomSampler(range(60, 90)),
+        list(range(60, 90)),
+        WeightedRandomSampler(torch.arange(90) // 60, 90),
+        Backwards(),
+    ],
+)
+def test_a_split_made_by_a_sampler_is_respected(sampler):
+    run = fit(Theirs(sampler=sampler))
     assert sorted(run.data.labeled_indices + run.data.unlabeled_indices) == list(range(60, 90))
+
+
+def test_a_new_sample_for_each_epoch_is_no_split():
+    run = fit(Theirs(sampler=RandomSampler(range(90), num_samples=30)))
+    assert len(run.data.labeled_indices + run.data.unlabeled_indices) == 90
 
 
 def test_a_weighted_sampler_is_replaced_with_a_warning():
