@@ -75,7 +75,8 @@ class Loaders:
         if drop_last and len(sampler) < batch_size:  # the only batch is kept
             drop_last = False
             if len(sampler) % 2 and not batch_size % 2:  # Mixup and its kin pair examples
-                sampler.repeat_one()
+                # Twice each example leaves the mean loss as it is, if the batch has room.
+                sampler.repeat(len(sampler) if 2 * len(sampler) <= batch_size else 1)
         while lone_is_fatal and not drop_last and len(sampler) % batch_size == 1:
             batch_size += 1
         options.setdefault("generator", sampler.worker_seeds)
@@ -251,10 +252,10 @@ class RoundSampler(DistributedSampler):
         self.worker_seeds = torch.Generator()
         self.set_epoch(targets.first_epoch)
 
-    def repeat_one(self) -> None:
-        """Give each rank one example more, from the start of the epoch's order."""
-        self.num_samples += 1
-        self.total_size += self.num_replicas
+    def repeat(self, count: int) -> None:
+        """Give each rank ``count`` examples more, from the start of the epoch's order."""
+        self.num_samples += count
+        self.total_size += count * self.num_replicas
 
     @override
     def set_epoch(self, epoch: int) -> None:

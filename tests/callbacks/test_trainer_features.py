@@ -209,7 +209,7 @@ def test_a_single_label_trains_batch_norm():
 @pytest.mark.parametrize(
     ("data", "sizes"),
     [
-        ({"batch_size": 16, "drop_last": True}, [6, 10, 16]),
+        ({"batch_size": 16, "drop_last": True}, [10, 10, 16]),
         ({"batch_size": 17, "drop_last": True}, [5, 10, 15]),
         ({"batch_size": 16}, [5, 10, 15]),
     ],
