@@ -20,7 +20,7 @@ class Mailbox:
         weakref.finalize(self, self._path.unlink, missing_ok=True)
 
     def send(self, message: Any) -> None:
-        write_whole(self._path, json.dumps(message).encode())
+        write_whole(self._path, json.dumps(message).encode(), private=True)
         self._seen = self._stamp()
 
     def receive(self) -> Any:
@@ -31,7 +31,7 @@ class Mailbox:
         return json.loads(self._path.read_bytes())
 
     def close(self) -> None:
-        """Make this copy deaf. A worker that read the sender's messages would fall out of step."""
+        """Ignore messages from now on. A worker that read rank 0's would fall out of step."""
         self._closed = True
 
     def _stamp(self) -> tuple[int, int] | None:

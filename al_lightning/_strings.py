@@ -1,15 +1,14 @@
 """Sequences of texts that keep no Python object for each, which would take 60 bytes more."""
 
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from typing import Any
 
-_AT_ONCE = 4096
+_AT_ONCE = 16_384
 
 
 class Strings(Sequence[str]):
-    """Texts in one buffer, as UTF-8.
+    """An Arrow ``array`` of texts, as a Python sequence.
 
     >>> texts = Strings(["a", "", "né"])
     >>> texts[-1], texts[:2], len(texts)
@@ -17,35 +16,44 @@ class Strings(Sequence[str]):
     """
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._content, self._bounds = bytearray(), array("I", [0])
-        self.extend(texts)
+        import pyarrow as pa
 
-    def extend(self, texts: Iterable[str]) -> None:
-        rest = iter(texts)
-        while some := [text.encode("utf-8", "surrogatepass") for text in islice(rest, _AT_ONCE)]:
-            self._content += b"".join(some)
-            if len(self._content) >= 2**32 and self._bounds.typecode == "I":
-                self._bounds = array("Q", self._bounds)
-            self._bounds.extend(accumulate(map(len, some), initial=self._bounds.pop()))
+        if not isinstance(texts, pa.ChunkedArray):
+            rest = iter(texts)
+            parts = iter(lambda: list(islice(rest, _AT_ONCE)), [])
+            texts = pa.chunked_array((pa.array(part, pa.string()) for part in parts), pa.string())
+        self.array: Any = texts
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return len(self.array)
 
     def __getitem__(self, index: Any) -> Any:
-        at = range(len(self._bounds) - 1)[index]
-        if isinstance(at, int):
-            start, end = self._bounds[at], self._bounds[at + 1]
-            return self._content[start:end].decode("utf-8", "surrogatepass")
-        if at.step != 1:
-            return [self[each] for each in at]
-        return list(self._between(self._bounds[at.start : at.stop + 1]))
+        found = self.array[index]
+        return found.to_pylist() if isinstance(index, slice) else found.as_py()
 
     def __iter__(self) -> Iterator[str]:
-        return self._between(self._bounds)
+        for start in range(0, len(self), _AT_ONCE):
+            yield from self[start : start + _AT_ONCE]
 
-    def _between(self, bounds: Iterable[int]) -> Iterator[str]:
-        content = self._content
-        return (content[a:b].decode("utf-8", "surrogatepass") for a, b in pairwise(bounds))
+    def distinct(self) -> tuple[list[str], Any]:
+        """The different texts, and an array with the position of each text among them."""
+        import pyarrow.compute as pc
+
+        values = self.array.unique()
+        return values.to_pylist(), pc.index_in(self.array, values).to_numpy()
+
+    def matching(self, pattern: str, *, unless: str = r"$.", most: int) -> list[str]:
+        """The first texts in which RE2 finds ``pattern``, and not ``unless``."""
+        import pyarrow.compute as pc
+
+        found: list[str] = []
+        for chunk in self.array.iterchunks():
+            if len(found) == most:
+                break
+            chunk = chunk.filter(pc.match_substring_regex(chunk, pattern))
+            chunk = chunk.filter(pc.invert(pc.match_substring_regex(chunk, unless)))
+            found += chunk[: most - len(found)].to_pylist()
+        return found
 
 
 class Mapped(Sequence[str]):
@@ -76,4 +84,8 @@ def compact(values: Iterable[Any], as_text: Callable[[Any], str] = str) -> Seque
         return values
     if isinstance(values, range):
         return Mapped(str, values)
-    return Strings(map(as_text, values.tolist() if hasattr(values, "tolist") else values))
+    values = values.tolist() if hasattr(values, "tolist") else list(values)
+    try:
+        return Strings(map(as_text, values))
+    except UnicodeEncodeError:  # Arrow has no room for a file name that isn't UTF-8
+        return list(map(as_text, values))

@@ -18,11 +18,13 @@ LAYERS = [
     "report",
     "callbacks",
     "data",
+    "sources",
     "models",
     "features",
     "oracles",
     "labels",
     "tasks",
+    "formats",
     "quality",
     "propagation",
     "selectors",
@@ -60,7 +62,7 @@ def test_a_layer_imports_only_those_below_it(layer):
     position = LAYERS.index(layer)
     banned = [f"al_lightning.{upper}" for upper in LAYERS[:position]]
     banned += ["lightning"] * (position >= LAYERS.index("oracles"))
-    banned += ["torch"] * (layer in ("oracles", "labels"))
+    banned += ["torch"] * (layer in ("oracles", "labels", "formats"))
     names = imported_by(f"al_lightning/{layer}")
     assert [name for name in names if name.startswith(tuple(banned))] == []
 

@@ -68,6 +68,8 @@ class ActiveLearning(Callback):
             worth more than a new one. ``budget`` then counts answers.
         candidates: The most unlabelled examples to embed in a round. They are those that earlier
             rounds were unsure of, and others that no round has seen yet. By default, all.
+        log_examples: Whether W&B's tables of picks and suspects get their texts and pictures.
+            Without it they have ids, labels and scores, and no example leaves the machine.
     """
 
     def __init__(
@@ -89,7 +91,9 @@ class ActiveLearning(Callback):
         audit: int = 0,
         relabel: bool = False,
         candidates: int | None = None,
+        log_examples: bool = False,
     ) -> None:
+        check_choice("value of `log_examples`", log_examples, (True, False))
         check_choice("value of `pseudo_labels`", pseudo_labels, (True, False))
         check_choice("value of `relabel`", relabel, (True, False))
         methods = (getattr(selector, name, None) for name in ("select", "select_with_scores"))
@@ -114,6 +118,7 @@ class ActiveLearning(Callback):
                 "audit is part of the budget: lower it, or raise that."
             )
         self._candidates = None if candidates is None else check_count("candidates", candidates)
+        self._log_examples = log_examples
         self._history: list[Round] = []
         self._mailbox = Mailbox()
         self._fit: _Fit | None = None
@@ -263,6 +268,7 @@ class ActiveLearning(Callback):
             self._audit,
             self._relabel,
             self._candidates,
+            self._log_examples,
         )
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:

@@ -18,13 +18,13 @@ import numpy as np
 import torch
 
 from al_lightning._checks import check_version
-from al_lightning.labels.ids import changed_examples
+from al_lightning.labels.data_changes import check_ids, check_sums
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.migrations import from_version_1
 from al_lightning.labels.records import Records
 from al_lightning.tasks.classes import Classes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DEFAULT_STORE = re.compile(r"labels-\d{8}-\d{6}-[0-9a-f]{6}\.db")
 
 
@@ -76,20 +76,22 @@ class Progress:
 
 
 def job_state(job: LabelingJob, store: Path | None) -> dict[str, Any]:
-    fingerprints = job.examples.fingerprints(()) if job.examples else {}
+    fingerprints = job.examples.sums() if job.examples else {}
     path = None if store is None else str(store.resolve())
     return _job_state(job.records, job.ids.size, fingerprints, path)
 
 
 def restore_job(job: LabelingJob, state: dict[str, Any]) -> None:
     """Add what only the checkpoint holds. The store has the last word."""
-    records = Records.from_plain(state["records"])
+    records = job.caught_up(Records.from_plain(state["records"]))
     known, classes = records.known_ids(), Classes(records.class_changes)
-    now = job.examples.fingerprints(()) if job.examples else {}
+    now = job.examples.sums() if job.examples else {}
     try:
         if not job.task.classes.once_were(classes.names):
             job.task.class_changes_from(classes, in_use=bool(known))
-        changed_examples(job.ids, known, state["size"], state["fingerprints"], now)
+        if known:
+            check_sums(job.ids, state["size"], state["fingerprints"], now)
+            check_ids(job.ids, known, len(known))
     except ValueError as reason:
         raise ValueError(f"The checkpoint's labels do not fit this run: {reason}.") from None
     job.adopt(records)

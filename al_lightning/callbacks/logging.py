@@ -18,7 +18,7 @@ _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
 say = rank_zero_only(tqdm.write)  # above any progress bar
 
 
-def log_round(trainer: Trainer, job: LabelingJob, record: Round) -> None:
+def log_round(trainer: Trainer, job: LabelingJob, record: Round, *, with_examples: bool) -> None:
     """Call on rank 0 only."""
     figures = "".join(f", {name} {value:.4g}" for name, value in record.metrics.items())
     say(f"Round {record.round}: {record.labeled} labels{figures}")
@@ -30,21 +30,24 @@ def log_round(trainer: Trainer, job: LabelingJob, record: Round) -> None:
             run.define_metric(AXIS)
             for name in curves.keys() - {AXIS}:
                 run.define_metric(name, step_metric=AXIS)
-            picks, suspects = job.picks_and_suspects(record.round, most=_MAX_TABLE_ROWS)
+            both = job.picks_and_suspects(record.round, most=_MAX_TABLE_ROWS)
+            picks, suspects = (_table(job, rows, with_examples) for rows in both)
             # No `step`: W&B drops whatever is logged at a lower step than Lightning's last.
-            run.log(curves | {"al/picks": _table(job, picks), "al/suspects": _table(job, suspects)})
+            run.log(curves | {"al/picks": picks, "al/suspects": suspects})
         else:
             by_labels = isinstance(logger, TensorBoardLogger)
             logger.log_metrics(curves, step=record.labeled if by_labels else trainer.global_step)
             logger.save()
 
 
-def _table(job: LabelingJob, rows: list[ShownLabel]) -> Any:
+def _table(job: LabelingJob, rows: list[ShownLabel], with_examples: bool) -> Any:
     import wandb
 
     cells = []
-    for id_, score, label, guess, (text, _, image) in rows:
-        picture = image and wandb.Image(Image.open(io.BytesIO(image)))
-        cells.append([job.ids.index(id_), id_, score, label, guess, picture, text])
-    columns = ["index", "id", "score", "label", "prediction", "image", "text"]
-    return wandb.Table(columns=list(columns), data=cells)
+    for id_, score, label, guess in rows:
+        cells.append([job.ids.index(id_), id_, score, label, guess])
+        if with_examples:
+            text, _, image = job.shown(id_, thumbnail=True)
+            cells[-1] += [image and wandb.Image(Image.open(io.BytesIO(image))), text]
+    columns: list[Any] = ["index", "id", "score", "label", "prediction"]
+    return wandb.Table([*columns, "image", "text"] if with_examples else columns, cells)

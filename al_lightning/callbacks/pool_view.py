@@ -16,7 +16,7 @@ from al_lightning.callbacks.shares import Shares
 from al_lightning.data.examples import Examples
 from al_lightning.features.embedding import Embedder, Embedding, joined
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import AUDIT, TRAIN
+from al_lightning.labels.records import TRAIN
 from al_lightning.propagation.prior import check_prior
 from al_lightning.propagation.propagator import MAX_INPUT_SIZE, Propagator
 from al_lightning.propagation.pseudo_labels import PseudoLabels
@@ -193,9 +193,8 @@ class PoolView:
         )
 
     def _audit(self) -> list[int]:
-        job = self.job
-        asked = (q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids)
-        return list(map(job.ids.index, asked))
+        ids = self.job.ids
+        return [ids.index(id_) for id_ in self.job.records.audit if id_ in ids]
 
     def _lacks(self, embedding: Embedding | None, count: int) -> bool:
         if self.scope.is_whole:

@@ -69,6 +69,12 @@ class Queries:
             size = min(query_size, most - labeled)
             seen = available if candidates is None else min(available, most + candidates)
             selector.check_limits(labels=most, query_size=size, pool_size=seen)
+        if audit > (most := available - len(self._job.training_labels())):
+            warnings.warn(
+                f"The audit gets {most} of its {audit} examples, since all others have labels that "
+                "are trained on. To measure the model, take some out of the starting labels.",
+                stacklevel=2,
+            )
         if budget > available and not relabel:
             warnings.warn(
                 f"The budget of {budget} labels is larger than the pool of {available}. "
@@ -172,7 +178,7 @@ class Queries:
         if not plan.audit:
             return 0
         values, pending = job.values(), job.pending()
-        drawn = {q.id for q in job.records.questions if q.purpose == AUDIT and q.id in job.ids}
+        drawn = [id_ for id_ in job.records.audit if id_ in job.ids]
         usable = sum(values.get(id_) is not None for id_ in drawn)
         usable += sum(question.purpose == AUDIT for question in pending)
         if (count := min(plan.audit - usable, self._room() - len(pending))) <= 0:

@@ -26,8 +26,7 @@ def estimate(view: PoolView) -> dict[str, float]:
     job = view.job
     if view.is_outdated:
         return {}
-    others = job.training_labels()
-    audit = {index: label for index, label in job.labels().items() if index not in others}
+    others, audit = job.training_labels(), job.audit_labels()
     whole, size = view.representative() if audit else (None, None)
     if whole is None or whole.outputs is None:
         return {}

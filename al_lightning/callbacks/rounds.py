@@ -35,7 +35,7 @@ from al_lightning.data.loaders import Targets
 from al_lightning.features.embedding import Embed, Embedder
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import AUDIT, RoundRecord
-from al_lightning.labels.store import LabelStore
+from al_lightning.labels.store import FORMAT_VERSION, LabelStore
 from al_lightning.oracles.base import AwaitingLabels
 from al_lightning.oracles.simulated import OwnTargets
 from al_lightning.propagation.pseudo_labels import PseudoLabels
@@ -63,6 +63,7 @@ class Plan(NamedTuple):
     audit: int
     relabel: bool
     candidates: int | None
+    log_examples: bool
 
 
 class Rounds:
@@ -173,6 +174,7 @@ class Rounds:
         self._shared = distributed.SharedJob(trainer, link, self._job)
         log_dir = str(trainer.log_dir or trainer.default_root_dir)  # every rank must ask for it
         self._shared.update(partial(self._open_job, log_dir, saved, seed))
+        _call_hook(trainer, "on_job_start")
         spreads = plan.pseudo_labels or plan.prior is not None
         kind = PropagatedView if spreads else PoolView
         self._progress = Progress(seed, saved.weights if saved else None)
@@ -266,7 +268,7 @@ class Rounds:
         if path is not None:
             if path.exists():  # an older store is not migrated for a run that it would refuse
                 with LabelStore(path, "read") as store:
-                    if store.is_old:
+                    if store.version < FORMAT_VERSION:
                         self._link.new_job(job.task, store).check()
             job.store = self._cleanup.enter_context(LabelStore(path, "train"))
             self._cleanup.callback(setattr, job, "store", None)
@@ -276,7 +278,7 @@ class Rounds:
             settings = {"budget": plan.budget, "query_size": plan.query_size, "seed": seed}
             job.store.note(settings=settings | {"selector": {"name": type(plan.selector).__name__}})
         if earlier is not None:
-            job.adopt(earlier.records)
+            job.adopt(job.caught_up(earlier.records))
         if saved is not None and saved.job is not None:
             checkpoint.restore_job(job, saved.job)
         self._link.hand_over(job, path)
@@ -333,7 +335,8 @@ class Rounds:
         record = RoundRecord(number, len(self._labels), metrics, suspects)
         self._shared.update(lambda job: job.record_round(record, lookalikes=lookalikes))
         self._set_history(number)
-        distributed.on_rank_zero(trainer, lambda: log_round(trainer, self._job, self._history[-1]))
+        log = partial(log_round, trainer, self._job, with_examples=self._plan.log_examples)
+        distributed.on_rank_zero(trainer, lambda: log(self._history[-1]))
         _call_hook(trainer, "on_round_end", self._history[-1])
 
     def _reason_to_stop(self) -> str | None:

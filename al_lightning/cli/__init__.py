@@ -48,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("-o", "--output", type=Path, required=True, help="the CSV file to write")
     for role in ("text", "id"):
         predict.add_argument(f"--{role}-column", help="by default, the same as in training")
+    predict.add_argument(
+        "--decimal", choices=["point", "comma"], help="the mark in numbers such as 1,250"
+    )
     predict.add_argument("--device", help="for the backbone: cpu, cuda:1, ... By default, a GPU")
     predict.set_defaults(action=_predict)
     labels.add_commands(commands.add_parser("labels", help="inspect and change a label store"))

@@ -20,7 +20,14 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, TensorDataset
 from typing_extensions import override
 
-from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, FileOracle, Oracle
+from al_lightning import (
+    ActiveDataModule,
+    ActiveLearning,
+    Answer,
+    AwaitingLabels,
+    FileOracle,
+    Oracle,
+)
 from al_lightning.cli.components import component
 from al_lightning.cli.inputs import LARGE_POOL, Inputs, own_inputs
 from al_lightning.cli.learners import LEARNERS, Regressor
@@ -106,7 +113,7 @@ def job_messages() -> Iterator[None]:
 def prepare(settings: dict[str, Any], data: OwnData, progress: Progress | None = None) -> Inputs:
     """Compute the features, on the device that the Trainer will use."""
     device = Trainer(logger=False, **_trainer_options(settings)).strategy.root_device
-    return own_inputs(data, settings["data"], device, progress)
+    return own_inputs(data, device, progress)
 
 
 def fit(
@@ -124,6 +131,7 @@ def fit(
     learning = ActiveLearning(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
+        log_examples=settings["log_examples"],
         pseudo_labels=_pseudo_labels(settings, has_prior=names is not None),
         candidates=_candidates(settings, len(inputs.pool)),
         embed=None if task.has_classes else Regressor.embed,
@@ -184,8 +192,11 @@ def _data_module(
         classes=task.classes.names,
         ids=inputs.ids,
         labeled={
-            index: None if value is None else AsTarget(task.target(value))
-            for index, value in inputs.labeled.items()
+            index: [
+                Answer(None if value is None else AsTarget(task.target(value)), annotator=name)
+                for value, name in votes
+            ]
+            for index, votes in inputs.labeled.items()
         },
         oracle=oracle,
         fingerprint=inputs.content,

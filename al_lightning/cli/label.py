@@ -108,7 +108,7 @@ def _label(settings: Settings) -> None:
     with LabelStore(people.store, "train") as store:  # refused, if another run is training
         job = LabelingJob(type(data.task)(), Ids(0), store=store)
         with job.changing():
-            job.add(class_changes=data.classes.changes[len(job.records.class_changes) :])
+            job.add(class_changes=data.task.classes.changes[len(job.records.class_changes) :])
     try:
         with people, LabelStore(people.store, "write") as store:
             _work(settings, data, people, LabelingJob(type(data.task)(), Ids(0), store=store))
@@ -154,8 +154,9 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
         inputs = prepare(settings, data, progress)
         people.texts, people.files = inputs.texts, inputs.files
         job.ids = Ids(len(inputs.pool), inputs.ids)
-        page.tell(levels=inputs.levels, activity="Choosing the first questions", share=None)
-        if len(data.classes) < data.task.fewest_classes:
+        levels = inputs.reading.get("backbone", {}).get("levels")
+        page.tell(levels=levels, activity="Choosing the first questions", share=None)
+        if len(data.task.classes) < data.task.fewest_classes:
             _ask_until_there_are_classes(settings, inputs, job, page)
         oracle: Oracle = people
         while True:

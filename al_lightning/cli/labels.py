@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from al_lightning._files import write_whole
-from al_lightning.labels.files import conll
+from al_lightning.formats import conll
+from al_lightning.formats.spelling import Names
+from al_lightning.formats.tables import table_bytes
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.ballot import as_now
 from al_lightning.labels.files.controls import update_config
-from al_lightning.labels.files.folder import asked_in
 from al_lightning.labels.files.masks import MaskNames
-from al_lightning.labels.files.tables import table_bytes
-from al_lightning.labels.files.typed import cell_of
+from al_lightning.labels.files.typed import cell_of, spelt_tags
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
@@ -26,7 +25,6 @@ from al_lightning.report.summary import class_counts, ranges
 from al_lightning.tasks import Segmentation, Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
-from al_lightning.tasks.spelling import Names
 
 _DISPUTES_SHOWN = 20
 _NAMELESS = "(no name)"
@@ -159,7 +157,7 @@ def _export(options: argparse.Namespace) -> None:
 
         if output is not None and output.suffix.lower() in conll.SUFFIXES:
             rows: Sequence[Any] = _tagged(job, is_plain=not (options.suspects or options.history))
-            content = conll.conll_bytes(task, rows)
+            content = conll.conll_bytes((i, text, spelt_tags(task, tags)) for i, text, tags in rows)
         else:
             table = _suspects if options.suspects else _history if options.history else _labels
             header, rows = table(job, cell)
@@ -187,10 +185,25 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _labels(job: LabelingJob, cell: Cell) -> Rows:
-    standing = job.records.standing
-    return ("id", "label", "round", "source"), [
-        (id_, cell(id_, value), standing[id_][0].round, standing[id_][-1].source)
-        for id_, value in job.values().items()
+    standing, task, values = job.records.standing, job.task, job.values()
+    shown = {id_: job.shown(id_) for id_ in values}
+
+    def source(id_: str) -> str:
+        """The last that gave this label. A median, or a vote on each part, may have none."""
+        label = task.current(values[id_])
+        given = (row.source for row in reversed(standing[id_]) if task.current(row.value) == label)
+        return next(given, "consensus")
+
+    column = "file" if any(each.file for each in shown.values()) else "text"
+    return ("id", "label", "round", "source", column), [
+        (
+            id_,
+            cell(id_, value),
+            standing[id_][0].round,
+            source(id_),
+            shown[id_].file or shown[id_].text,
+        )
+        for id_, value in values.items()
     ]
 
 
@@ -253,15 +266,21 @@ def _import(options: argparse.Namespace) -> None:
             _KnownIds(job),
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
-        asked = asked_in(job.records)
         for path in options.files:
-            reader.read(path, expected=asked(path))
+            reader.read(path)
         answers = reader.store(correct=options.correct)
+        disputed = {*job.tally().disputed} & {answer.id for answer in answers}
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
     answers = [answer for answer in answers if answer.kind != WITHDRAWAL]
     corrected = sum(answer.kind == CORRECTION or answer.id in skipped for answer in answers)
     print(f"Stored {len(answers) - corrected} new answers and {corrected} corrections.")
+    if disputed:
+        cure = "`labels correct`" if options.correct else "importing them with `--correct`"
+        print(
+            f"{len(disputed)} of their examples are in dispute, and go by the consensus of their "
+            f"votes. Answers overrule the others through {cure}."
+        )
 
 
 def _correct(options: argparse.Namespace) -> None:
@@ -276,7 +295,7 @@ def _correct(options: argparse.Namespace) -> None:
         )
         before, after = values[id_], job.fitted(id_, job.task.read(options.label))
         is_confirmed = any(row.kind == CORRECTION for row in job.records.standing[id_])
-        if after != as_now(job.task, before) or not (is_confirmed or after is None):
+        if after != job.task.current(before) or not (is_confirmed or after is None):
             job.answer([Reply(id_, after, "correction", CORRECTION)])
     print(f"{id_}: {spell(before)} -> {spell(after)}")
 

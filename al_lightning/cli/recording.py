@@ -13,19 +13,21 @@ from torch import Tensor, nn
 from typing_extensions import override
 
 from al_lightning import ActiveDataModule, Round
-from al_lightning._files import write_whole
+from al_lightning._files import clear_unfinished, write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.inputs import LARGE_POOL, Inputs
 from al_lightning.cli.learners import Learner
-from al_lightning.cli.predict import Piece, write_predictions
+from al_lightning.cli.predict import write_predictions
 from al_lightning.features.embedding import evaluating
 from al_lightning.models.networks import outputs_of
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
+from al_lightning.sources.base import Piece
 from al_lightning.tasks import Task
 
 _BATCH_SIZE, _AT_ONCE = 256, 1024
 _MOST_PREDICTED = 2_000_000
+_KEPT_BY_THE_JOB = {"backbone", "separator", "decimal"}
 
 
 class RunRecorder(Callback):
@@ -48,8 +50,8 @@ class RunRecorder(Callback):
         for logger in trainer.loggers:  # a logger that can't start fails before any label is bought
             logger.log_hyperparams(self._settings)
 
-    @override
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_job_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The store is this run's by now, and so is the folder."""
         on_rank_zero(trainer, self._write_start)
 
     def round_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, float]:
@@ -78,6 +80,11 @@ class RunRecorder(Callback):
                     write_whole(self._folder / "learning_curve.png", picture)
 
     def _write_start(self) -> None:
+        store, reading = self._data.al_link.job().store, self._inputs.reading
+        for folder in (self._folder, self._folder / "examples"):
+            clear_unfinished(folder)
+        if store is not None:
+            store.note(reading={key: reading[key] for key in reading.keys() & _KEPT_BY_THE_JOB})
         config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
         write_whole(self._folder / "config.yaml", config.encode())
         if self._zero_shot is not None and not self._data.al_link.job().training_labels():

@@ -6,6 +6,8 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
+from al_lightning.sources import SOURCES
+
 SIMULATED = "digits", "mnist", "fashion_mnist"
 PLAIN_LOSS = {"_target_": "torch.nn.CrossEntropyLoss"}
 
@@ -52,63 +54,6 @@ class SimulatedData:
 class TorchvisionData(SimulatedData):
     root: str = "data"
     download: bool = True
-
-
-@dataclass
-class OwnData:
-    """The user's files, labelled by people. ``docs/command.md`` explains each key."""
-
-    name: str = MISSING
-    path: str = MISSING
-    classes: Any = None
-    labels: str | None = None
-    test: str | None = None
-    answers: str = "${output_dir}/labels"
-
-
-@dataclass
-class BackboneData(OwnData):
-    backbone: str = MISSING
-    cache: str = "${output_dir}/features.db"
-    prior: bool = True
-    descriptions: Any = None
-
-
-@dataclass
-class KeyColumns:
-    id_column: str | None = None
-    label_column: str | None = None
-
-
-@dataclass
-class FolderData(BackboneData):
-    name: str = "folder"
-    backbone: str = "timm/resnet18.a1_in1k"
-    image_size: int | None = None
-
-
-@dataclass
-class CsvData(KeyColumns, BackboneData):
-    name: str = "csv"
-    backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
-    text_column: str = "text"
-    prefix: str | None = None
-
-
-@dataclass
-class TableData(KeyColumns, OwnData):
-    name: str = "table"
-    ignore: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
-
-
-@dataclass
-class EmbeddingsData(KeyColumns, OwnData):
-    name: str = "embeddings"
-    table: str | None = None
-    test_table: str | None = None
-    text_column: str | None = None
-    file_column: str | None = None
 
 
 @dataclass
@@ -195,6 +140,7 @@ class Config:
     relabel: bool = False
     pseudo_labels: Any = "auto"
     candidates: Any = "auto"
+    log_examples: bool = "${is_public:}"  # type: ignore[assignment]
     batch_size: int = 64
     seed: int = 0
     output_dir: str = "outputs/${run_name:}"
@@ -207,10 +153,7 @@ def register(config: type) -> None:
             "digits": SimulatedData,
             "mnist": TorchvisionData("mnist"),
             "fashion_mnist": TorchvisionData("fashion_mnist"),
-            "folder": FolderData,
-            "csv": CsvData,
-            "table": TableData,
-            "embeddings": EmbeddingsData,
+            **SOURCES,
         },
         "model": {name: Model(name) for name in ("auto", "linear", "mlp", "cnn")},
         "selector": {},

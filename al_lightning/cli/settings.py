@@ -13,12 +13,14 @@ from omegaconf import DictConfig, OmegaConf
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.cli import schema
+from al_lightning.sources import SOURCES
 from al_lightning.tasks import TASKS, Task
 
 _MEASURES = "test_{}", "estimated_{}", "estimated_{}_low", "estimated_{}_high"
 _METRICS = "train_loss", "noise_rate", "pseudo_labels", "pseudo_label_acc"
 _CHOICES = {
     "data.noise_kind": ("symmetric", "pair"),
+    "data.decimal": (None, "point", "comma"),
     "logger.name": ("csv", "tensorboard", "wandb", "none"),
     "loss.base": ("hinge", "ce"),
     "model.name": ("auto", "linear", "mlp", "cnn"),
@@ -65,8 +67,7 @@ def check_values(settings: dict[str, Any]) -> None:
         raise ValueError("The audit is part of the budget. Lower `audit`, or raise `budget`.")
     if data.get("image_size") is not None:
         check_count("data.image_size", data["image_size"])
-    own = "folder", "csv", "table", "embeddings"
-    check_choice("data set", data["name"], own if "path" in data else schema.SIMULATED)
+    check_choice("data set", data["name"], SOURCES if "path" in data else schema.SIMULATED)
     for key, choices in _CHOICES.items():
         group, name = key.split(".")
         is_ours = settings[group].get("_target_", "al_lightning.").startswith("al_lightning.")

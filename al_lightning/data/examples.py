@@ -1,11 +1,11 @@
 """The user's data set, checked, with everything that is known of it before any label is bought."""
 
-import hashlib
 import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,13 @@ from al_lightning.features.batches import (
     leaves,
     target_keys,
 )
-from al_lightning.labels.ids import Fingerprint, Ids, probes
+from al_lightning.labels.ids import Ids, content_hash, probes
+from al_lightning.labels.job import Vote
 from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
 from al_lightning.tasks import Task
 from al_lightning.tasks.arrays import plain, shape_of
-from al_lightning.tasks.base import AsTarget, Example, ModelFacts, Target
+from al_lightning.tasks.base import Example, ModelFacts, Target
 
 _MOST_NUMBERS = 2**28  # in a copy of all inputs
 
@@ -68,7 +69,7 @@ class Examples:
         self.train, self.query_view = train, train if query_view is None else query_view
         self.ids, self.pool, self.task = Ids(size, ids), pool or range(size), task
         self._texts, self._files = (oracle.texts, oracle.files) if oracle else (None, None)
-        self._fingerprint = fingerprint
+        self._content = fingerprint
         parallel = {
             "`query_view`": _size("`query_view`", self.query_view),
             "The oracle's `texts`": size if self._texts is None else len(self._texts),
@@ -181,15 +182,19 @@ class Examples:
     def picture(self, index: int) -> Image.Image | None:
         return self._display(index).image
 
-    def fingerprints(self, ids: Iterable[str]) -> dict[str, Fingerprint]:
-        """Those of ``ids``, if the user gave a function for them, and those of the probes."""
-        found: dict[str, Fingerprint] = dict(self._probe_sums)
-        for id_ in ids if self._fingerprint else ():
-            if self._fingerprint is not None and id_ in self.ids:
-                content = self._fingerprint(self.ids.index(id_))
-                content = content.encode(errors="replace") if isinstance(content, str) else content
-                found[id_] = hashlib.sha256(content).hexdigest()[:16]
-        return found
+    def fingerprint(self, index: int) -> str | None:
+        """A hash of the user's ``fingerprint`` or, lacking one, of what the oracle shows."""
+        if self._content is not None:
+            return content_hash(self._content(index))
+        if self._texts is not None:
+            return content_hash(self._texts[index])
+        is_file = self._files is not None and Path(self._files[index]).is_file()
+        return (
+            content_hash(Path(self._files[index]).read_bytes()) if is_file and self._files else None
+        )
+
+    def sums(self) -> dict[str, float]:
+        return self._probe_sums
 
     def _starting_labels(self) -> dict[int, Any]:
         start = starting_labels(self._labeled, self.ids.size, self.task, self.example)
@@ -198,7 +203,9 @@ class Examples:
             with isolate_rng(include_cuda=False):
                 self.reveal([0], self.task)
                 unknown = [index for index, label in start.items() if label is ...]
-                start |= zip(unknown, map(AsTarget, self.reveal(unknown, self.task)), strict=True)
+                start |= zip(
+                    unknown, ([Vote(t)] for t in self.reveal(unknown, self.task)), strict=True
+                )
         return start
 
     def _parts(self, example: Any) -> Example:

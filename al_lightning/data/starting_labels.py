@@ -2,12 +2,15 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from al_lightning.labels.job import Vote
+from al_lightning.oracles.base import as_answers
 from al_lightning.tasks import Task
-from al_lightning.tasks.base import AsTarget, Example
+from al_lightning.tasks.base import Example
 
 
 def starting_labels(
@@ -36,12 +39,17 @@ def starting_labels(
         try:
             if isinstance(label, float | np.floating) and np.isnan(label):
                 continue  # a gap in a column of labels
-            if label is not None and label is not ...:
-                label = AsTarget(task.target(task.fitted(task.parse(label), example(index))))
-            start[index] = label
+            start[index] = label if label is ... else _votes(label, task, partial(example, index))
         except ValueError as fault:
             raise ValueError(f"`labeled` has a bad label for index {index}: {fault}.") from None
     return start
+
+
+def _votes(label: Any, task: Task, example: Callable[[], Example]) -> list[Vote]:
+    def target(label: Any) -> Any:
+        return None if label is None else task.target(task.fitted(task.parse(label), example()))
+
+    return [Vote(target(answer.label), answer.annotator) for answer in as_answers(label)]
 
 
 def _from_pandas(series: Any, task: Task) -> Any:

@@ -84,8 +84,22 @@ class StoredRows:
             )
         return found
 
+    def only(self, positions: Any) -> StoredRows:
+        return _SomeRows(self, np.asarray(positions))
+
     def loaded_if_small(self) -> np.ndarray | StoredRows:
         return self.read(slice(None)) if 4 * math.prod(self.shape) <= MOST_BYTES else self
+
+
+class _SomeRows(StoredRows):
+    def __init__(self, whole: StoredRows, positions: np.ndarray) -> None:
+        self.shape, self.ndim = (len(positions), *whole.shape[1:]), whole.ndim
+        self._whole, self._positions = whole, positions
+
+    def read(self, rows: Any) -> np.ndarray:
+        return self._whole.read(
+            self._positions[rows if isinstance(rows, slice) else np.asarray(rows, np.int64)]
+        )
 
 
 class WordRows:

@@ -1,15 +1,14 @@
-"""The keys under which labels are stored, and whether they still mean the same examples."""
+"""The keys under which labels are stored."""
 
-import math
+import hashlib
 import zlib
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from al_lightning._strings import Mapped, compact
 
 Fingerprint = float | str  # a sum over an example's inputs, or a hash of its content
-_PROBES = 16  # stores hold sums for these, so changing them needs a new store format
 
 
 class NameIndex:
@@ -106,54 +105,12 @@ def _hash(name: str) -> int:
     return zlib.crc32(name.encode("utf-8", "surrogatepass"))
 
 
-def probes(size: int) -> list[int]:
-    """The evenly spaced examples that vouch for a data set without ids."""
-    return [probe * (size - 1) // (_PROBES - 1) for probe in range(_PROBES)]
+def probes(size: int, count: int = 16) -> list[int]:
+    """Evenly spaced indices. Stores hold sums for the usual 16, so those can't change."""
+    return [probe * (size - 1) // (count - 1) for probe in range(count)]
 
 
-def changed_examples(
-    ids: Ids,
-    known: list[str],
-    size: int,
-    before: Mapping[str, Fingerprint],
-    now: Mapping[str, Fingerprint],
-) -> list[str]:
-    """The few examples whose content has changed since labels were given for the ``known`` ids.
-
-    ``size`` and ``before`` are the data set's size and fingerprints at that time.
-
-    Raises:
-        ValueError: With the reason and the cure, if this is another data set altogether.
-    """
-    if not known:
-        return []
-    if ids.names is None and size != ids.size:
-        raise ValueError(
-            f"it was made for another data set, of {size} examples, and this one has {ids.size}. "
-            "If examples were only added at the end, pass `ids=range(len(train))`"
-        )
-    missing = sorted(id_ for id_ in known if id_ not in ids)
-    if 2 * len(missing) > len(known):
-        raise ValueError(
-            f"it was made for another data set: this one lacks {len(missing)} of its "
-            f"{len(known)} ids, such as {missing[0]!r}. Use the same data and the same ids"
-        )
-    pairs = {id_: (before[id_], new) for id_, new in now.items() if id_ in before}
-    sums = [(a, b) for a, b in pairs.values() if isinstance(a, float) and isinstance(b, float)]
-    sums = sums if any(old for old, _ in sums) else []  # inputs that no sum could be taken of
-    # Another machine or library release may round the same preprocessing differently.
-    tolerance = 1e-3 * max((abs(old) for old, _ in sums), default=0)
-    if not all(math.isclose(old, new, abs_tol=tolerance) for old, new in sums):
-        raise ValueError(
-            "it was made for another data set: the examples or their order differ. If only the "
-            "preprocessing has changed, pass `ids=range(len(train))`"
-        )
-    hashed = [id_ for id_, pair in pairs.items() if all(isinstance(each, str) for each in pair)]
-    changed = sorted(id_ for id_ in hashed if before[id_] != now[id_])
-    if 2 * len(changed) > len(hashed):
-        raise ValueError(
-            f"its labels were given for other data: {len(changed)} of {len(hashed)} ids, such as "
-            f"{changed[0]!r}, now stand for something else. If the examples were only converted "
-            "or tidied, run `al-lightning labels accept STORE`"
-        )
-    return changed
+def content_hash(content: str | bytes) -> str:
+    """Stores hold these."""
+    content = content.encode(errors="replace") if isinstance(content, str) else content
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -11,12 +11,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from al_lightning.labels.ids import Fingerprint, Ids, changed_examples
+from al_lightning.labels.data_changes import Comparison, check_sums, compare, redrawn_audit
+from al_lightning.labels.ids import Fingerprint, Ids
 from al_lightning.labels.records import (
     ANSWER,
+    AUDIT,
     RELABEL,
     REOPENING,
+    WITHDRAWAL,
     AnswerRecord,
+    DataChange,
     QuestionRecord,
     Records,
     RoundRecord,
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 T = TypeVar("T")
+START = "start"  # the source of starting labels
 MOST_PICTURES = 100  # of a round's picks, and of its suspects
 
 
@@ -47,7 +52,9 @@ class Examples(Protocol):
 
     def picture(self, index: int) -> Image | None: ...
 
-    def fingerprints(self, ids: Iterable[str]) -> dict[str, Fingerprint]: ...
+    def fingerprint(self, index: int) -> str | None: ...
+
+    def sums(self) -> dict[str, float]: ...
 
 
 class Reply(NamedTuple):
@@ -62,6 +69,13 @@ class Reply(NamedTuple):
     key: str | None = None
 
 
+class Vote(NamedTuple):
+    """A starting label, or None for a skip, and who gave it."""
+
+    target: Target | None
+    annotator: str | None = None
+
+
 class ShownLabel(NamedTuple):
     """A row of a round's picks or suspects, for a person to look at."""
 
@@ -69,7 +83,6 @@ class ShownLabel(NamedTuple):
     score: float | None
     label: str
     guess: str | None
-    shown: Shown
 
 
 class LabelingJob:
@@ -148,8 +161,16 @@ class LabelingJob:
 
     def training_labels(self, up_to: int | None = None) -> dict[int, Target]:
         """The labels, less those that measure the model."""
-        is_audit = self.records.is_audit
-        return {i: label for i, label in self.labels(up_to).items() if not is_audit(self.ids[i])}
+        audit = self.records.audit
+        return {i: label for i, label in self.labels(up_to).items() if self.ids[i] not in audit}
+
+    def audit_labels(self) -> dict[int, Target]:
+        """The audit's labels. There are none while it lacks answers about added examples."""
+        redrawn = {change.query for change in self.records.data_changes}
+        if any(q.purpose == AUDIT and q.query in redrawn for q in self.pending()):
+            return {}
+        audit = self.records.audit
+        return {index: label for index, label in self.labels().items() if self.ids[index] in audit}
 
     def skipped(self) -> list[int]:
         values = self.values().items()
@@ -177,7 +198,7 @@ class LabelingJob:
             rounds: dict[int, dict[str, None]] = {}
             values = self.values()
             for id_, rows in self.records.standing.items():
-                if values[id_] is not None and id_ in self.ids and not self.records.is_audit(id_):
+                if values[id_] is not None and id_ in self.ids and id_ not in self.records.audit:
                     for row in rows:
                         if row.value is not None:
                             rounds.setdefault(row.round, {})[id_] = None
@@ -192,7 +213,7 @@ class LabelingJob:
             id_
             for id_ in self.arrivals().get(round_, ())
             if standing[id_][0].round < round_  # a second opinion
-            or (standing[id_][0].source != "start" and self.ids.index(id_) not in start)
+            or (standing[id_][0].source != START and self.ids.index(id_) not in start)
         ]
 
     def shown(self, id_: str, *, thumbnail: bool = False) -> Shown:
@@ -222,13 +243,7 @@ class LabelingJob:
         ]
         return [
             [
-                ShownLabel(
-                    id_,
-                    score,
-                    spell(values[id_]),
-                    None if guess is None else spell(guess),
-                    self.shown(id_, thumbnail=True),
-                )
+                ShownLabel(id_, score, spell(values[id_]), None if guess is None else spell(guess))
                 for id_, score, guess in [r for r in rows if values.get(r[0]) is not None][:most]
             ]
             for rows in (picks, self.records.rounds[round_].suspects)
@@ -245,7 +260,10 @@ class LabelingJob:
     def refresh(self) -> None:
         """Take in what has been added to the store."""
         if self.store is not None:
-            self.take(self.store.read_new())
+            news = self.store.read_new()
+            if news["data_changes"] and self.records.known_ids():  # earlier rows were rewritten
+                self.records, news = Records(), self.store.read_new(again=True)
+            self.take(news)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -282,7 +300,7 @@ class LabelingJob:
         """Store questions, but none that has been answered or asked while it was being chosen."""
         asked = [question.id for question in questions]
         shown = {id_: self.shown(id_) for id_ in asked} if self.store else {}
-        prints = self.examples.fingerprints(asked) if self.store and self.examples else {}
+        prints = self._fingerprints(asked) if self.store else {}
         with self.changing():
             taken = {question.id for question in self.records.pending()}
             new = [
@@ -370,25 +388,28 @@ class LabelingJob:
 
     # Starting a run
 
-    def check(self) -> tuple[list[ClassChange], dict[str, Fingerprint], list[str]]:
+    def check(self) -> tuple[list[ClassChange], Comparison]:
         """Read the store, and refuse it if it is of other data or classes. Nothing is written.
 
         Returns:
-            The changes that this run makes to the classes, the fingerprints that it finds, and
-            the ids whose examples have changed.
+            The changes that this run makes to the classes, and those that it finds in the data.
         """
-        wanted = self.task
+        wanted, store, examples = self.task, self.store, self.examples
         self.refresh()
         known, stored = self.records.known_ids(), Classes(self.records.class_changes)
-        facts = self.store.facts() if self.store else {}
-        before = self.store.fingerprints() if self.store else {}
-        now = self.examples.fingerprints(known) if self.store and self.examples else {}
+        facts = store.facts() if store else {}
         try:
             if known and facts.get("task", wanted.name) != wanted.name:
                 raise ValueError(f"it was made for `task={facts['task']!r}`. Pass that")
             changes = wanted.class_changes_from(stored, in_use=bool(known))
-            size = facts.get("size", self.ids.size)
-            return changes, now, changed_examples(self.ids, known, size, before, now)
+            if store is None or examples is None:
+                return changes, Comparison()
+            before, size = store.fingerprints(), facts.get("size", self.ids.size)
+            if known:
+                check_sums(self.ids, size, before, examples.sums())
+            is_same = (size, facts.get("ids_digest")) == (self.ids.size, self.ids.digest())
+            earlier = self.ids if is_same or not known else store.ids()
+            return changes, compare(self.ids, earlier, known, before, examples.fingerprint)
         except ValueError as reason:
             raise LabelStoreError(
                 f"The label store {self.store and self.store.path} does not fit this run: "
@@ -398,18 +419,17 @@ class LabelingJob:
 
     def open(self) -> None:
         """Make the store this run's."""
-        changes, fingerprints, changed = self.check()
+        changes, found = self.check()
         with self.changing():
             self.add(class_changes=changes)
             if self.store is not None:
                 self.store.note(task=self.task.name, task_settings=self.task.settings)
                 self.store.note_ids(self.ids)
-                kept = {k: v for k, v in self.store.fingerprints().items() if isinstance(v, str)}
-                self.store.note_fingerprints(kept | fingerprints, replace=True)
-        if changed:
+                self._follow(self.store, found)
+        if found.edited:
             _warn(
                 "These examples have changed since they were asked, so check their labels: "
-                f"{changed!s:.500}."
+                f"{found.edited!s:.500}."
             )
         if gone := [id_ for id_ in self.records.standing if id_ not in self.ids]:
             _warn(
@@ -417,45 +437,101 @@ class LabelingJob:
                 "set. Their labels stay in the store."
             )
 
-    def start_with(self, start: Mapping[int, Any], *, quietly: bool = False) -> None:
-        """Take the starting labels that are new: an ``AsTarget``, None for a skip, or ``...``.
-
-        The last means that the oracle is to be asked.
-        """
-        records, task, replies, questions, differing = self.records, self.task, [], [], []
-        query, round_ = self.next_query(), records.next_round()
-        ever: dict[str, list[Any]] = {}
-        for row in records.answers:
-            ever.setdefault(row.id, []).append(
-                None if row.value is None else task.target(row.value)
+    def _follow(self, store: LabelStore, found: Comparison) -> None:
+        """Let the answers follow their examples, and the audit stand for the pool as it now is."""
+        examples, ids, query = self.examples, self.ids, self.next_query()
+        if examples is None:
+            return
+        if found.moved:
+            store.rename(found.moved)
+            self.records = self.records.renamed(lambda id_: found.moved.get(id_, id_))
+            self._known = {}
+            store.note_shown({id_: self.shown(id_) for id_ in found.moved.values() if id_ in ids})
+        store.note_fingerprints(examples.sums() | found.fingerprints, replace=True)
+        values, audit = self.values(), self.records.audit
+        usable = [ids.index(id_) for id_ in audit if id_ in ids and values.get(id_, 0) is not None]
+        released, drawn = list[int](), list[int]()
+        if usable and found.unfamiliar:
+            taken = [*examples.start, *(ids.index(question.id) for question in self.pending())]
+            released, drawn = redrawn_audit(usable, self.unlabeled(), taken, found.unfamiliar)
+        if found.moved or drawn or released:
+            store.release_from_audit(map(ids.__getitem__, released))
+            round_ = self.records.next_round()
+            asked = [QuestionRecord(ids[index], query, round_, purpose=AUDIT) for index in drawn]
+            store.add(data_changes=[DataChange(query, found.moved)], questions=asked)
+            store.note_shown({question.id: self.shown(question.id) for question in asked})
+            store.note_fingerprints(self._fingerprints(question.id for question in asked))
+        if drawn:
+            _warn(
+                f"Examples have been added, so {len(drawn)} new questions take the place of as "
+                "many in the audit, whose labels are now trained on. There is no estimate until "
+                "they are answered. If the budget has no room for them, raise it."
             )
-        for index, label in start.items():
+
+    def start_with(self, start: Mapping[int, Any], *, quietly: bool = False) -> None:
+        """Take the starting labels: for each index, a list of ``Vote``, or ``...`` to ask for it.
+
+        One that has been changed where it came from is changed here too.
+        """
+        records, replies, questions, differing = self.records, list[Reply](), [], []
+        query, round_ = self.next_query(), records.next_round()
+        history = records.history()
+        for index, votes in start.items():
             id_ = self.ids[index]
-            if label is ...:
-                if id_ not in ever and id_ not in records.asked:
+            if votes is ...:
+                if id_ not in history and id_ not in records.asked:
                     questions.append(QuestionRecord(id_, query, round_))
                 continue
             try:
-                value = None if label is None else task.parse(label)
+                given = [
+                    Reply(id_, self._value(label), START, ANSWER, name) for label, name in votes
+                ]
             except ValueError as fault:
                 raise ValueError(
                     f"The starting label of example {index} doesn't fit the model: {fault}."
                 ) from None
-            if id_ not in ever:
-                replies.append(Reply(id_, value, "start"))
-            elif value is not None and task.target(value) not in ever[id_]:
+            if id_ not in history:
+                replies += given
+                continue
+            standing, target = records.standing.get(id_, []), self.task.target
+            is_ours = bool(standing) and all(row.source == START for row in standing)
+            rows = self.tally().votes[id_] if is_ours else history[id_]
+            seen = [target(row.value) for row in rows if row.value is not None]
+            if all(reply.value is None or target(reply.value) in seen for reply in given):
+                continue
+            if is_ours or self.values().get(id_) is None:
+                stale = [row for row in standing if row.source == START and is_ours]
+                replies += [Reply(id_, None, START, WITHDRAWAL, row.annotator) for row in stale]
+                replies += given
+            else:
                 differing.append(id_)
         if differing and not quietly:
-            _warn(
-                f"The starting labels of {differing!s:.300} differ from the stored answers, which "
-                "are used. To change those, use `al-lightning labels correct`."
+            raise ValueError(
+                f"The starting labels of {differing!s:.300} differ from the answers that have been "
+                "stored for them. To take them, use `al-lightning labels correct`, or `labels "
+                "import --correct`. To keep the stored ones, take these out of the starting labels."
             )
         self.answer(replies)
         self.pose(questions)
-        if self.store is not None and self.examples is not None and replies:
-            self.store.note_fingerprints(self.examples.fingerprints(r.id for r in replies))
-            if task.item == "token":  # tags can't be exported or checked without their words
-                self.store.note_shown({reply.id: self.shown(reply.id) for reply in replies})
+        if self.store is not None and replies:
+            self.store.note_fingerprints(found := self._fingerprints(r.id for r in replies))
+            # Other examples would have to be loaded, and tags can't be exported without words.
+            listed = [reply.id for reply in replies] if self.task.item == "token" else found
+            self.store.note_shown({id_: self.shown(id_) for id_ in listed})
+
+    def _value(self, target: Target | None) -> Value:
+        return None if target is None else self.task.parse(AsTarget(target))
+
+    def _fingerprints(self, ids: Iterable[str]) -> dict[str, Fingerprint]:
+        if (examples := self.examples) is None:
+            return {}
+        found = {id_: examples.fingerprint(self.ids.index(id_)) for id_ in ids}
+        return {id_: own for id_, own in found.items() if own is not None}
+
+    def caught_up(self, records: Records) -> Records:
+        """A checkpoint's or an earlier fit's ``records``, under the ids that they have today."""
+        changes = len(records.data_changes)
+        return records.renamed(lambda id_: self.records.id_now(id_, changes))
 
     def adopt(self, records: Records) -> None:
         """Add what only a checkpoint's or an earlier fit's ``records`` hold."""

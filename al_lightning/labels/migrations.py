@@ -11,7 +11,9 @@ from al_lightning.labels.ids import Fingerprint, probes
 from al_lightning.labels.records import (
     ANSWER,
     CORRECTION,
+    WITHDRAWAL,
     AnswerRecord,
+    ImportRecord,
     QuestionRecord,
     Records,
     RoundRecord,
@@ -80,3 +82,18 @@ def read_version_1(db: sqlite3.Connection, path: Path) -> Content:
         check_version(str(noted), saved["version"], 1)
         content.fingerprints.update(saved["examples"])
     return content
+
+
+def imports_of_version_2(answers: Iterable[AnswerRecord]) -> list[ImportRecord]:
+    """Version 2 kept which annotation an answer came from in its ``key``."""
+    states = {CORRECTION: "truth", WITHDRAWAL: "rejected"}
+    found, values = [], dict[tuple[Any, ...], Any]()
+    for row in answers:
+        if row.key is not None and row.key.startswith('["label-studio"'):
+            number, unique_id, updated = json.loads(row.key)[3:]
+            if row.kind != WITHDRAWAL:
+                values[row.id, row.annotator] = row.value
+            value, state = values.get((row.id, row.annotator)), states.get(row.kind, "")
+            annotation = number, unique_id, updated, state
+            found.append(ImportRecord(row.id, "", value, row.annotator, *annotation, row.time))
+    return found

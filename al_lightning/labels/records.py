@@ -1,7 +1,7 @@
 """What a job has asked, been told and measured, as plain values keyed by example id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 from al_lightning.tasks.base import Value
@@ -97,6 +97,41 @@ class Shown(NamedTuple):
     image: bytes | None = None
 
 
+class DataChange(NamedTuple):
+    """A run has found that examples were added, or have other ids than before.
+
+    Attributes:
+        query: The first query that has the new ids. Its questions, if they are the audit's, take
+            the added examples into that.
+        moved: The new id for each old one. The other records have been rewritten by it.
+    """
+
+    query: int
+    moved: dict[str, str]
+    time: str = ""
+
+
+class ImportRecord(NamedTuple):
+    """A row of a file, or an annotation of Label Studio, that has been read and dealt with.
+
+    Attributes:
+        digest: A hash of what it says, as it was written.
+        number: With ``unique_id`` and ``updated``, which annotation it is, and of when.
+        state: Whether an annotation is ``"truth"``, ``"rejected"``, or ``"stale"`` beside a newer
+            version of itself.
+    """
+
+    id: str
+    digest: str
+    value: Value
+    annotator: str | None = None
+    number: str | None = None
+    unique_id: str | None = None
+    updated: float = 0
+    state: str = ""
+    time: str = ""
+
+
 ROW_TYPES: dict[str, Any] = {
     "class_changes": ClassChange,
     "questions": QuestionRecord,
@@ -104,6 +139,7 @@ ROW_TYPES: dict[str, Any] = {
     "answers": AnswerRecord,
     "verdicts": Verdict,
     "rounds": RoundRecord,
+    "data_changes": DataChange,
 }
 
 
@@ -113,6 +149,7 @@ class Records:
     Attributes:
         standing: The answers and corrections in force for each id, in the order of arrival.
         asked: The questions about each id.
+        audit: The question of each id that measures the model, and is never trained on.
     """
 
     def __init__(self, **tables: Iterable[Any]) -> None:
@@ -122,6 +159,8 @@ class Records:
         self.answers: list[AnswerRecord] = []
         self.verdicts: dict[str, list[Verdict]] = defaultdict(list)
         self.rounds: dict[int, RoundRecord] = {}
+        self.data_changes: list[DataChange] = []
+        self.audit: dict[str, QuestionRecord] = {}
         self.standing: dict[str, list[AnswerRecord]] = {}
         self.asked: dict[str, list[QuestionRecord]] = defaultdict(list)
         self.keys: set[str] = set()
@@ -133,11 +172,19 @@ class Records:
     def tables(self) -> dict[str, list[Any]]:
         verdicts = [verdict for own in self.verdicts.values() for verdict in own]
         rows: Any = self.class_changes, self.questions, self.submissions, self.answers, verdicts
-        return dict(zip(ROW_TYPES, map(list, (*rows, self.rounds.values())), strict=True))
+        rows += self.rounds.values(), self.data_changes
+        return dict(zip(ROW_TYPES, map(list, rows), strict=True))
 
     def known_ids(self) -> list[str]:
         """Every id that has been answered or asked."""
         return list(dict.fromkeys([*(answer.id for answer in self.answers), *self.asked]))
+
+    def history(self) -> dict[str, list[AnswerRecord]]:
+        """Each id's rows, replaced ones too."""
+        rows: dict[str, list[AnswerRecord]] = {}
+        for row in self.answers:
+            rows.setdefault(row.id, []).append(row)
+        return rows
 
     def pending(self) -> list[QuestionRecord]:
         """The questions that await an answer, in the order they were posed."""
@@ -148,8 +195,30 @@ class Records:
             return False
         return question.purpose == RELABEL or question.id not in self.standing
 
-    def is_audit(self, id_: str) -> bool:
-        return any(question.purpose == AUDIT for question in self.asked.get(id_, ()))
+    def id_now(self, id_: str, changes: int) -> str:
+        """Today's id of the example that had ``id_`` after that many ``data_changes``."""
+        for change in self.data_changes[changes:]:
+            id_ = change.moved.get(id_, id_)
+        return id_
+
+    def ids_in(self, query: int) -> dict[str, str]:
+        """A query keeps the ids under which it was posed. Gives those, by today's."""
+        ids = {question.id: question.id for question in self.questions if question.query == query}
+        for change in reversed(self.data_changes):
+            if change.query > query:
+                before = {new: old for old, new in change.moved.items()}
+                ids = {now: before.get(then, then) for now, then in ids.items()}
+        return ids
+
+    def renamed(self, new_id: Callable[[str], str]) -> "Records":
+        tables = self.tables()
+        for name in ("questions", "submissions", "answers", "verdicts"):
+            tables[name] = [row._replace(id=new_id(row.id)) for row in tables[name]]
+        tables["rounds"] = [
+            row._replace(suspects=[each._replace(id=new_id(each.id)) for each in row.suspects])
+            for row in tables["rounds"]
+        ]
+        return Records(**tables)
 
     def next_round(self) -> int:
         """The round that will train on a label that arrives now without having been asked for."""
@@ -189,13 +258,17 @@ class Records:
         answers: Iterable[AnswerRecord] = (),
         verdicts: Iterable[Verdict] = (),
         rounds: Iterable[RoundRecord] = (),
+        data_changes: Iterable[DataChange] = (),
     ) -> None:
+        self.data_changes += data_changes
         self.class_changes += class_changes
         self.submissions |= dict.fromkeys(submissions)
         for question in questions:
             self.questions.append(question)
             self.asked[question.id].append(question)
             self._unanswered[question.id, question.query] = question
+            if question.purpose == AUDIT:
+                self.audit[question.id] = question
             self._next_round = max(self._next_round, question.round)
         for answer in answers:
             self._apply(answer)
@@ -211,7 +284,9 @@ class Records:
         if answer.key is not None:
             self.keys.add(answer.key)
         if answer.kind == REOPENING:
-            self.standing.pop(answer.id, None)
+            skipped = [row.query for row in self.standing.pop(answer.id, ())]
+            if answer.id in self.audit and self.audit[answer.id].query in skipped:
+                del self.audit[answer.id]  # another example has taken its place
         elif answer.kind == WITHDRAWAL:
             self._withdraw(answer.id, answer.annotator)
         else:

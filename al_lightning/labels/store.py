@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any, Literal, Self
 from al_lightning._strings import Strings
 from al_lightning.labels import migrations
 from al_lightning.labels.ids import Fingerprint, Ids
-from al_lightning.labels.records import ROW_TYPES, Shown
+from al_lightning.labels.records import AUDIT, ROW_TYPES, TRAIN, ImportRecord, Shown
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"ALLS")
 STORE_NAME = "labels.db"
 Mode = Literal["read", "write", "train"]
@@ -24,7 +24,7 @@ _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS examples (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE examples (id TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE fingerprints (id TEXT PRIMARY KEY, fingerprint TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE shown (id TEXT PRIMARY KEY, text TEXT, file TEXT, image BLOB);
 CREATE TABLE class_changes (
@@ -51,9 +51,18 @@ CREATE TABLE verdicts (
 CREATE TABLE rounds (
     position INTEGER PRIMARY KEY AUTOINCREMENT, round INTEGER NOT NULL UNIQUE ON CONFLICT REPLACE,
     labeled INTEGER NOT NULL, metrics TEXT NOT NULL, suspects TEXT NOT NULL
+);
+CREATE TABLE data_changes (
+    position INTEGER PRIMARY KEY, query INTEGER NOT NULL, moved TEXT NOT NULL, time TEXT NOT NULL
+);
+CREATE TABLE imports (
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, digest TEXT NOT NULL, value TEXT,
+    annotator TEXT, number TEXT, unique_id TEXT, updated REAL NOT NULL, state TEXT NOT NULL,
+    time TEXT NOT NULL
 )
 """
-_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects"}
+_KEYED_BY_ID = "questions", "submissions", "answers", "verdicts", "imports", "shown", "fingerprints"
+_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved"}
 _WAIT = 60.0  # seconds, for another process's transaction to end
 
 
@@ -68,12 +77,15 @@ class LabelStore:
         mode: ``"read"`` changes nothing, and sees an older version as if it were migrated.
             ``"write"`` creates or migrates the file if need be. ``"train"`` does too, and keeps
             any other trainer out until it is closed.
+
+    Attributes:
+        version: That of the file, when it was opened.
     """
 
     def __init__(self, path: str | os.PathLike[str], mode: Mode) -> None:
         self.path, self._mode = Path(path).resolve(), mode
         self._seen = dict.fromkeys(ROW_TYPES, 0)
-        self.is_old = False
+        self.version = FORMAT_VERSION
 
     def __enter__(self) -> Self:
         with ExitStack() as stack, self._explained():
@@ -87,7 +99,8 @@ class LabelStore:
                 raise sqlite3.DatabaseError("the file is empty; for a new store, delete it")
             # Readers may write too, so that SQLite can roll back a killed writer's journal.
             self._db = stack.enter_context(_connect(self.path))
-            if self._checked_version() < FORMAT_VERSION:
+            self.version = self._checked_version()
+            if self.version < FORMAT_VERSION:
                 self._upgrade(stack)
             self._opened = stack.pop_all()
         return self
@@ -106,31 +119,59 @@ class LabelStore:
             with self._db:
                 yield
 
-    def read_new(self) -> dict[str, list[Any]]:
-        """The rows of each table that have been added since the last call."""
-        news, seen = {}, dict(self._seen)
+    def read_new(self, *, again: bool = False) -> dict[str, list[Any]]:
+        """The rows of each table that have been added since the last call or, ``again``, all."""
+        news, seen = {}, dict.fromkeys(ROW_TYPES, 0) if again else dict(self._seen)
         with self.transaction(write=False):
             for table, kind in ROW_TYPES.items():
-                query = f"SELECT * FROM {table} WHERE position > ? ORDER BY position"
-                rows = self._db.execute(query, [seen[table]]).fetchall()
-                seen[table] = rows[-1][0] if rows else seen[table]
-                news[table] = (
-                    list(map(kind, *_converted(kind, rows, _loads, skip=1))) if rows else []
-                )
+                news[table], seen[table] = self._read(table, kind, after=seen[table])
         self._seen = seen
         return news
+
+    def imports(self) -> list[ImportRecord]:
+        with self._explained():
+            return self._read("imports", ImportRecord)[0]
 
     def add(self, **tables: list[Any]) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
         with self.transaction():
             for table, rows in tables.items():
-                kind = ROW_TYPES[table]
+                kind = ImportRecord if table == "imports" else ROW_TYPES[table]
                 columns = _converted(kind, rows, json.dumps)
                 if rows and kind._fields[-1] == "time":
                     columns[-1] = [then or now for then in columns[-1]]
                 marks = ", ?" * len(kind._fields)
                 statement = f"INSERT INTO {table} VALUES (NULL{marks})"
                 self._db.executemany(statement, zip(*columns, strict=True))
+
+    def rename(self, moved: Mapping[str, str]) -> None:
+        """Give all that is stored under each old id its new one. Add a ``DataChange`` with it."""
+        with self.transaction():
+            self._db.execute("CREATE TEMP TABLE moved (old TEXT PRIMARY KEY, new TEXT)")
+            self._db.executemany("INSERT INTO moved VALUES (?, ?)", moved.items())
+            for table in _KEYED_BY_ID:  # rows are taken out first, since ids may be swapped
+                self._db.execute(
+                    f"CREATE TEMP TABLE taken AS SELECT * FROM {table} "
+                    "WHERE id IN (SELECT old FROM moved)"
+                )
+                for statement in (
+                    f"DELETE FROM {table} WHERE id IN (SELECT old FROM moved)",
+                    "UPDATE taken SET id = (SELECT new FROM moved WHERE old = id)",
+                    f"INSERT OR REPLACE INTO {table} SELECT * FROM taken",
+                    "DROP TABLE taken",
+                ):
+                    self._db.execute(statement)
+            self._db.execute("DROP TABLE moved")
+            for row in self._read("rounds", ROW_TYPES["rounds"])[0]:
+                suspects = [[moved.get(id_, id_), *rest] for id_, *rest in row.suspects]
+                self.add(rounds=[row._replace(suspects=suspects)])
+            self.note(guesses={}, lookalikes={}, shortlist=None)
+
+    def release_from_audit(self, ids: Iterable[str]) -> None:
+        """Make their questions ordinary ones. Add a ``DataChange`` with it."""
+        statement = "UPDATE questions SET purpose = ? WHERE id = ? AND purpose = ?"
+        with self.transaction():
+            self._db.executemany(statement, ((TRAIN, id_, AUDIT) for id_ in ids))
 
     def facts(self) -> dict[str, Any]:
         """Single values, such as the task and the data set's size. Empty until a run has begun."""
@@ -176,6 +217,13 @@ class LabelStore:
         rows = [(id_, _storable(t), _storable(f), image) for id_, (t, f, image) in shown.items()]
         with self.transaction():
             self._db.executemany(statement, rows)
+
+    def _read(self, table: str, kind: Any, *, after: int = 0) -> tuple[list[Any], int]:
+        """The rows from a position on, and the last position."""
+        query = f"SELECT * FROM {table} WHERE position > ? ORDER BY position"
+        if not (rows := self._db.execute(query, [after]).fetchall()):
+            return [], after
+        return list(map(kind, *_converted(kind, rows, _loads, skip=1))), rows[-1][0]
 
     def _read_map(self, query: str) -> dict[str, Any]:
         with self._explained():
@@ -239,27 +287,30 @@ class LabelStore:
         if self._mode == "read":
             copy = stack.enter_context(_connect(":memory:"))
             self._db.backup(copy)
-            self._db, self.is_old = copy, True
-            self._migrate()
+            self._db = copy
+            self._migrate(self.version)
             return
         with self._alone():  # a run of the older release may be writing
             if (version := self._checked_version()) < FORMAT_VERSION:
                 with self._new_file(Path(f"{self.path}.v{version}.bak")) as backup:
                     self._db.backup(backup)
-                self._migrate()
+                self._migrate(version)
 
-    def _migrate(self) -> None:
+    def _migrate(self, version: int) -> None:
         """In one transaction, so that a kill at any point leaves the old version whole."""
         with self.transaction():
-            content = migrations.read_version_1(self._db, self.path)
-            for table in migrations.REPLACED_TABLES:
+            content = migrations.read_version_1(self._db, self.path) if version == 1 else None
+            for table in migrations.REPLACED_TABLES if content else ():
                 self._db.execute(f"DROP TABLE {table}")
-            for statement in _SCHEMA.split(";"):
+            for statement in _SCHEMA.replace("TABLE", "TABLE IF NOT EXISTS").split(";"):
                 self._db.execute(statement)
-            self.add(**content.records.tables())
-            self.note(**content.facts)
-            self.note_fingerprints(content.fingerprints)
-            self.note_shown(content.shown)
+            if content:
+                self.add(**content.records.tables())
+                self.note(**content.facts)
+                self.note_fingerprints(content.fingerprints)
+                self.note_shown(content.shown)
+            answers, _ = self._read("answers", ROW_TYPES["answers"])
+            self.add(imports=migrations.imports_of_version_2(answers))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from al_lightning.models import model_file
 from al_lightning.models.backbone import Backbone
 from al_lightning.models.networks import network, outputs_of
-from al_lightning.models.table_encoding import Cells, Encoding, encode
+from al_lightning.models.table_encoding import Encoding, encode_records
 from al_lightning.tasks import Task
 
 _OPTIONAL: dict[str, Any] = dict.fromkeys(
@@ -46,6 +46,7 @@ class SavedModel:
         self.network.load_state_dict(saved["weights"])
         self._backbone = saved["backbone"] and Backbone(**saved["backbone"], device=device)
         self._encoding: Encoding | None = saved["encoding"]
+        self._decimal: str = saved.get("decimal", "")
 
     def probabilities(self, examples: Sequence[Any] | Tensor) -> Any:
         """``[N, K]`` for examples of the kind that the model was trained on.
@@ -76,7 +77,9 @@ class SavedModel:
             return torch.empty(0, len(self.classes))
         if self._backbone:
             return outputs_of(self.network, self._backbone.features_of(list(examples)))
-        inputs: Any = encode(self._encoding, _cells(examples)) if self._encoding else examples
+        inputs: Any = examples
+        if self._encoding:
+            inputs = encode_records(self._encoding, _records(examples), self._decimal)
         return self.network(torch.as_tensor(inputs, dtype=torch.float32))
 
 
@@ -122,12 +125,8 @@ def save_model(
     model_file.write(path, saved | reading)
 
 
-def _cells(rows: Any) -> Cells:
+def _records(rows: Any) -> Sequence[Mapping[Any, Any]]:
     rows = rows.to_dict("records") if hasattr(rows, "to_dict") else rows  # a pandas DataFrame
     if not all(isinstance(row, Mapping) for row in rows):
         raise TypeError("This model is of a table. Pass each row as a dict from column to value.")
-    columns = {
-        str(key).strip().casefold(): [str(row.get(key)) for row in rows]
-        for key in set().union(*rows)
-    }
-    return Cells(columns, "The list of rows", range(len(rows)))
+    return rows

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from al_lightning.labels.files.tables import table_bytes
+from al_lightning.formats.tables import table_bytes
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import RELABEL, QuestionRecord, Submission
 from al_lightning.labels.store import LabelStoreError
@@ -168,7 +168,7 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
             if not (is_index and job.ids[index] in job.records.standing):
                 faults.append(f"for index {index!r}, the answer {label!r:.80} was not asked for")
             continue
-        for answer in _as_answers(label):
+        for answer in as_answers(label):
             try:
                 value = None if answer.label is None else job.task.parse(answer.label)
                 value = job.fitted(asked[index], value)
@@ -197,7 +197,7 @@ def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: L
         )
 
 
-def _as_answers(label: Any) -> Sequence[Answer]:
+def as_answers(label: Any) -> Sequence[Answer]:
     if isinstance(label, list | tuple) and label and all(isinstance(a, Answer) for a in label):
         return label
     return [label if isinstance(label, Answer) else Answer(label)]

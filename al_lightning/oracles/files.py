@@ -10,16 +10,16 @@ from typing import Any
 
 from typing_extensions import override
 
-from al_lightning._files import write_whole
+from al_lightning._files import clear_unfinished, write_whole
 from al_lightning._strings import compact
+from al_lightning.formats.conll import conll_bytes
+from al_lightning.formats.tables import table_bytes
 from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.class_history import note_query
-from al_lightning.labels.files.conll import conll_bytes
 from al_lightning.labels.files.controls import CONFIG_NAME, control_of, update_config
 from al_lightning.labels.files.folder import (
     TASKS_SUFFIX,
-    asked_in,
     is_query_file,
     query_name,
     query_of,
@@ -27,7 +27,6 @@ from al_lightning.labels.files.folder import (
 )
 from al_lightning.labels.files.masks import FOLDER as MASKS
 from al_lightning.labels.files.masks import MaskNames
-from al_lightning.labels.files.tables import table_bytes
 from al_lightning.labels.files.typed import cell_of
 from al_lightning.labels.job import LabelingJob
 from al_lightning.labels.records import QuestionRecord, Shown
@@ -70,6 +69,7 @@ class FileOracle(Oracle):
     def open(self, job: LabelingJob) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
         self._job = job
+        clear_unfinished(self.folder)
         reader, remarks = read_folder(self.folder, job)
         reader.store()
         remarks += update_config(self.folder, job.task)
@@ -120,7 +120,9 @@ class FileOracle(Oracle):
 
     def _write(self, path: Path, query: list[Question]) -> None:
         job, task = self._job, self._job.task
-        ids = [question.id for question in query]
+        posed = [job.records.asked[question.id][-1] for question in query]
+        then = job.records.ids_in(query[0].query)
+        ids = [then[question.id] for question in query]
         names = [f"{row:04d}.png" for row in range(len(query))]
         if task.item == "pixel":
             names = list(map(MaskNames(job).name, ids))
@@ -135,7 +137,7 @@ class FileOracle(Oracle):
                 f"answered yet, delete this file and its {TASKS_SUFFIX} to get new ones.",
                 stacklevel=2,
             )
-        posed = [job.records.asked[id_][-1] for id_ in ids]
+        posed = [row._replace(id=then[row.id]) for row in posed]
         last: list[object] = [
             "" if question.guess is None else cell_of(task, record.guess)
             for question, record in zip(query, posed, strict=True)
@@ -148,7 +150,7 @@ class FileOracle(Oracle):
             files = self._for_label_studio(path, posed, contents, images=images)
         if task.item == "token" and all(contents) and not images:
             blank = ((id_, text, ()) for id_, text in zip(ids, contents, strict=True))
-            files[path.with_suffix(".conll")] = conll_bytes(task, blank)
+            files[path.with_suffix(".conll")] = conll_bytes(blank)
         # The CSV file comes last: once it exists, the query is complete.
         rows = zip(ids, [""] * len(ids), contents, last, strict=True)
         files[path] = table_bytes(header, rows, ids=job.ids)
@@ -200,7 +202,6 @@ def read_folder(folder: Path, job: LabelingJob) -> tuple[AnswerReader, list[str]
     paths, remarks = survey(folder, ours=ours, is_shown=is_shown)
     numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
     job.first_free_query = max(numbers, default=-1) + 1
-    asked = asked_in(job.records)
     reader = AnswerReader(
         job,
         job.records.known_ids(),
@@ -208,7 +209,7 @@ def read_folder(folder: Path, job: LabelingJob) -> tuple[AnswerReader, list[str]
         "use `al-lightning labels import`",
     )
     for path in (*paths, *filter(Path.exists, masks)):
-        reader.read(path, expected=asked(path), may_stray=True)
+        reader.read(path, may_stray=True)
     return reader, remarks
 
 

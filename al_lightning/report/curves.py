@@ -21,6 +21,7 @@ _INCIDENTAL = (
     "data.download",
     "data.answers",
     "data.cache",
+    "log_examples",
     "trainer.accelerator",
     "trainer.enable_progress_bar",
 )
@@ -178,8 +179,8 @@ def _measure(runs: list[Run]) -> Measure:
 
 def _curve(runs: list[Run], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Over the label counts that every run spans, so that each point averages the same seeds."""
-    points = [
-        sorted((r.labeled, r.metrics[metric]) for r in run.rounds if metric in r.metrics)
+    points = [  # of several rounds with as many labels, the last
+        sorted({r.labeled: r.metrics[metric] for r in run.rounds if metric in r.metrics}.items())
         for run in runs
     ]
     curves = [np.array(curve).T for curve in points if curve]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
-from al_lightning.labels.files.tables import table_bytes
+from al_lightning.formats.tables import table_bytes
 from al_lightning.labels.job import MOST_PICTURES, LabelingJob
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.labels.votes import Annotator
@@ -93,7 +93,8 @@ def examples_of(job: LabelingJob, round_: int) -> list[list[Example]]:
                 text and text[:_LONGEST_TEXT],
                 base64.b64encode(image).decode() if image else None,
             )
-            for id_, _, label, guess, (text, _, image) in rows
+            for id_, _, label, guess in rows
+            for text, _, image in [job.shown(id_, thumbnail=True)]
         ]
         for rows in job.picks_and_suspects(round_, most=MOST_PICTURES)
     ]

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from al_lightning.formats.spelling import SKIP_WORDS, Names
 from al_lightning.tasks.arrays import shape_of
 from al_lightning.tasks.classes import ClassChange, Classes, class_names, in_order, numbered
-from al_lightning.tasks.spelling import SKIP_WORDS, Names
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -194,6 +194,10 @@ class Task(ABC):
     @abstractmethod
     def value(self, target: Any) -> Value:
         """The inverse of ``target``."""
+
+    def current(self, value: Value) -> Value:
+        """``value``, with any class that has been merged replaced by its heir."""
+        return None if value is None else self.value(self.target(value))
 
     def fitted(self, value: Value, example: Example) -> Value:
         """Check what ``parse`` or ``read`` gave against its example, and return what to store."""

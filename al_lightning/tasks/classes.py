@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from al_lightning.tasks.spelling import Names, as_texts
+from al_lightning.formats.spelling import Names, as_texts
 
 
 class ClassChange(NamedTuple):
@@ -57,6 +58,12 @@ class Classes:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def first_count(self) -> int:
+        """How many classes the job began with."""
+        first = groupby(self.changes, lambda change: (change.action, change.time))
+        return len(list(next(first, (None, ()))[1]))
 
     def number(self, identity: int) -> int:
         """The logit of a class, or of the one that it was merged into."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
 
+from al_lightning.formats.spelling import SKIP_WORDS, Names, loose
 from al_lightning.tasks.arrays import is_whole, scalar
 from al_lightning.tasks.base import (
     AsTarget,
@@ -23,7 +24,7 @@ from al_lightning.tasks.base import (
     Task,
     Votes,
 )
-from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
+from al_lightning.tasks.classes import numbered
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -267,8 +268,8 @@ class Classification(Task):
         if key in SKIP_WORDS:
             return None
         by_number = not any(isinstance(loose(name), Decimal) for name in names)
-        if by_number and isinstance(key, Decimal) and key in range(len(names)):
-            return self.classes.identity(int(key))
+        if by_number and len(numbers := Names(numbered(len(names))).alike(cell)) == 1:
+            return self.classes.identity(int(numbers[0]))
         folded = {name.casefold(): name for name in (*names, self.skip_word)}
         nearest = difflib.get_close_matches(str(key)[:100], folded, n=1, cutoff=0)[0]
         return ValueError(f"unknown class {cell!r:.80}. The nearest is {folded[nearest]!r}")

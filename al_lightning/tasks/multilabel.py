@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
 
+from al_lightning.formats.spelling import SKIP_WORDS, Names, folded, loose
 from al_lightning.tasks.arrays import holds_many, like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification import Classification
-from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _NONE_WORDS = ("none", "(none)")  # the second serves where a class is itself named "none"
 _RANKED = 9
+_BITS = {word: bit for bit in (0, 1) for word in (f"{bit}", f"{bit}.", f"{bit}.0")}
+_BITS |= {"false": 0, "true": 1}
 
 
 class MultiLabel(Task):
@@ -172,18 +174,43 @@ class MultiLabel(Task):
         fits = len(entries) == len(self.classes) if self.classes else len(entries) > 1
         return fits and all(entry in (0, 1) for entry in entries)
 
+    def _is_name(self, text: str) -> bool:
+        """Not as a number, for 2,0 is two classes."""
+        return folded(text) in self._folded
+
+    @cached_property
+    def _folded(self) -> set[str]:
+        return {folded(name) for name in (*self.classes.names, *self.classes.former)}
+
+    def _vector(self, cell: str, is_list: bool) -> list[int] | None:
+        """The zeros and ones of a multi-hot vector, if ``cell`` is one and lists no classes."""
+        words = re.split(r"[|;,\s]+", folded(cell).strip("[()] "))
+        if len(words) < 2 or not all(word in _BITS for word in words):
+            return None
+        is_pair = len(words) == len(self.classes) == 2
+        if len({_BITS[word] for word in words}) < len(words) or (is_pair and is_list):
+            return [_BITS[word] for word in words]
+        if is_pair and "|" not in cell and not all(map(self._is_name, words)):
+            raise ValueError(
+                f"{cell!r} could be a multi-hot vector or the numbers of both classes. Write the "
+                "classes' names, with `|` between them"
+            )
+        return None
+
     def _read_names(self, cell: str) -> list[int]:
         """Separators inside a class's name don't split it: the longest name that matches wins."""
         if not self._names.matches(cell) and loose(cell) in (*_NONE_WORDS, "[]"):
             return []
-        is_list = re.fullmatch(r"\s*\[.*\]\s*", cell) and not self._names.matches(cell)
+        is_list = re.fullmatch(r"\s*[\[({].*[])}]\s*", cell) and not self._is_name(cell)
+        if not self._is_name(cell) and (vector := self._vector(cell, bool(is_list))) is not None:
+            return self.parse(vector)
         pieces = re.split(r"([|;,\n])", cell.strip()[1:-1] if is_list else cell)
         found, start = set(), 0
         while start < len(pieces):
             ends = range(min(len(pieces), start + 15), start, -2)
             names = ((end, "".join(pieces[start:end]).strip()) for end in ends)
             first = start + 1, pieces[start].strip()
-            end, name = next((n for n in names if self._names.matches(n[1])), first)
+            end, name = next((n for n in names if self._is_name(n[1])), first)
             if name := name.strip("'\"") if is_list else name:
                 found.add(self._one.read(name))
             start = end + 1

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
 
+from al_lightning.formats.numbers import read_number
+from al_lightning.formats.spelling import SKIP_WORDS, loose
 from al_lightning.tasks.arrays import like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classes import ClassChange, Classes
-from al_lightning.tasks.spelling import SKIP_WORDS, loose
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
     from al_lightning.selectors import Pool
 
 _LARGEST = 3.4e38  # what float32 holds
-_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[., '’])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 class Regression(Task):
@@ -157,25 +155,7 @@ class Regression(Task):
         return tuple(map(statistics.median, zip(*targets, strict=True)))
 
     def _read_numbers(self, cell: str) -> list[float]:
-        text = unicodedata.normalize("NFKC", cell).replace("−", "-").strip().lstrip("'")
+        text = unicodedata.normalize("NFKC", cell).strip().lstrip("'")
         several = len(self.classes) > 1 and not re.search("[|;]", text)
         parts = re.split(r",?\s+" if several else "[|;]", text.strip("[]"))
-        return self.value([_number(part.strip().lower()) for part in parts])
-
-
-def _number(text: str) -> float:
-    """Read a decimal point or comma, with or without groups of thousands.
-
-    >>> [_number(text) for text in ("1,5", "1.234,5", "1 234", "1,234,567", "0,125", "1.250")]
-    [1.5, 1234.5, 1234.0, 1234567.0, 0.125, 1.25]
-    """
-    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
-        raise ValueError(
-            f"{text!r} could mean {text.replace(',', '')} or {text.replace(',', '.')}. Write one "
-            "of those"
-        )
-    if not _PLAIN.fullmatch(text) and (grouped := _GROUPED.fullmatch(text)):
-        text = text.replace(grouped["mark"], "")
-    if not _PLAIN.fullmatch(text):
-        raise ValueError(f"{text!r:.80} is not a number")
-    return float(text.replace(",", "."))
+        return self.value([read_number(part) for part in parts])

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from typing_extensions import override
 
+from al_lightning.formats.spelling import SKIP_WORDS, loose
 from al_lightning.tasks.arrays import as_numpy, holds_many, like, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification import as_logits
-from al_lightning.tasks.spelling import SKIP_WORDS, loose
 
 if TYPE_CHECKING:
     import numpy as np

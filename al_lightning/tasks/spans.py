@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from al_lightning.tasks.spelling import Names
+from al_lightning.formats.spelling import Names
 
 _ROLES = dict(zip("BIESMLUW", "BIESIESS", strict=True))  # each scheme's letters in BIOES
 _FORMS = (r"(?P<role>[BIESMLUW])[-_](?P<type>.+)", r"(?P<type>.+)[-_](?P<role>[BIESMLUW])")

@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from typing_extensions import override
 
+from al_lightning.formats.spelling import SKIP_WORDS, Names, loose
 from al_lightning.tasks.arrays import holds_many, is_whole, like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification import Classification, as_logits
 from al_lightning.tasks.spans import Scheme, Span, words_within
-from al_lightning.tasks.spelling import SKIP_WORDS, Names, loose
 
 if TYPE_CHECKING:
     from torch import Tensor

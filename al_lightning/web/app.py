@@ -133,7 +133,8 @@ def _is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def _reply(body: Any) -> Reply:
+def _reply(body: Any) -> tuple[Reply, int | None]:
+    """With the number of data changes that its page knew of."""
     seconds = _field(body, "duration", int | float | None)
     if "value" not in body or not 0 < len(key := _field(body, "key", str)) <= 64:
         raise ValueError("A reply needs a `value`, and a `key` of 1 to 64 characters.")
@@ -145,7 +146,7 @@ def _reply(body: Any) -> Reply:
         _annotator(body),
         seconds if seconds is not None and 0 <= seconds < 86_400 else None,
         key,
-    )
+    ), _field(body, "data_changes", int | None)
 
 
 def _annotator(body: Json) -> str | None:

@@ -29,7 +29,7 @@ class Form:
 
     def to_page(self, value: Value) -> Any:
         """``value`` in terms of today's classes, into which its own may have been merged."""
-        return None if value is None else self.task.value(self.task.target(value))
+        return self.task.current(value)
 
     def from_page(self, sent: Any, text: str | None) -> Value:
         """The value to store. Raises ValueError with the fault, as half a sentence."""

@@ -43,7 +43,7 @@ class Labeling:
         self.status: Json = {}
         self.last_visit = float("-inf")
 
-    def sync(self, visit: Visit, replies: Sequence[Reply]) -> Json:
+    def sync(self, visit: Visit, replies: Sequence[tuple[Reply, int | None]]) -> Json:
         """Store a page's replies, and only then tell it what to show."""
         with self._current() as job:
             refused = self._store_replies(replies)
@@ -111,7 +111,8 @@ class Labeling:
 
     def _summarized(self) -> Json:
         records = self._job.records
-        version = len(records.answers), len(records.class_changes), [*records.rounds.values()][-1:]
+        counts = len(records.answers), len(records.class_changes), len(records.data_changes)
+        version = *counts, [*records.rounds.values()][-1:]
         if self._summary[0] != (version, self._facts):
             self._summary = (version, self._facts), views.summary(self._job, self._facts)
         return self._summary[1]
@@ -130,10 +131,12 @@ class Labeling:
         guess, confidence, ranking = latest
         return question._replace(guess=guess, confidence=confidence, ranking=ranking)
 
-    def _store_replies(self, replies: Sequence[Reply]) -> list[str]:
+    def _store_replies(self, replies: Sequence[tuple[Reply, int | None]]) -> list[str]:
         """Returns why any were refused. They don't hold up the others."""
         job, form, valid, refused = self._job, form_of(self._job.task), [], []
-        for reply in replies:
+        for reply, changes in replies:
+            if changes is not None:
+                reply = reply._replace(id=job.records.id_now(reply.id, changes))
             try:
                 if reply.id not in job.records.asked and reply.id not in job.records.standing:
                     raise ValueError("this job has not asked about it")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from al_lightning.labels.job import LabelingJob
-from al_lightning.labels.records import AUDIT, CORRECTION, QuestionRecord
+from al_lightning.labels.records import CORRECTION, QuestionRecord
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks.base import Value
 from al_lightning.web.forms import Form, form_of
@@ -44,6 +44,7 @@ def summary(job: LabelingJob, facts: Json) -> Json:
     curve = _curve(job)
     return {
         "task": task.name,
+        "data_changes": len(job.records.data_changes),
         "editor": form.settings(),
         "has_classes": task.has_classes,
         "lacks_classes": task.has_classes and len(task.classes) < task.fewest_classes,
@@ -63,11 +64,10 @@ def summary(job: LabelingJob, facts: Json) -> Json:
 
 def progress(job: LabelingJob) -> Json:
     curve, values = _curve(job), job.values()
-    audit = [question.id for question in job.records.questions if question.purpose == AUDIT]
     return curve | {
         "rounds": len(job.records.rounds),
         "forecast": _forecast(job, curve),
-        "audited": sum(values.get(id_) is not None for id_ in audit),
+        "audited": sum(values.get(id_) is not None for id_ in job.records.audit),
         "annotators": [annotator._asdict() for annotator in job.annotators()],
         "changes": list(_class_history(job)),
     }

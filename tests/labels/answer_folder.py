@@ -43,7 +43,10 @@ class Notes:
     def picture(self, index):
         return Image.new("RGB", (10, 8))
 
-    def fingerprints(self, ids):
+    def fingerprint(self, index):
+        return None
+
+    def sums(self):
         return {}
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from al_lightning.formats.tables import table_bytes
+from al_lightning.formats.text import FileFaults
 from al_lightning.labels.files.answers import MAX_BYTES, AnswerReader
-from al_lightning.labels.files.tables import FileFaults, parse_table, table_bytes
 from tests import spreadsheets
 from tests.labels.answer_folder import memory_job
 
@@ -144,88 +145,13 @@ def test_text_that_is_not_read_need_not_be_utf_8():
 
 
 def test_a_file_that_excel_has_locked(monkeypatch):
-    def locked(*_):
+    def locked(*_, **__):
         raise PermissionError(13, "Permission denied")
 
     Path("answers.csv").write_text("id,label\nx,dog\n")
     monkeypatch.setattr(Path, "open", locked)
     with pytest.raises(FileFaults, match=r"answers\.csv can't be read.*open in Excel"):
         answers(None)
-
-
-def cells(text):
-    table = parse_table(Path("table.csv"), text, keys=["text"], used=[])
-    assert table.faults == []
-    return [list(row.values()) for row in table.rows.values()]
-
-
-@pytest.mark.filterwarnings("ignore:.*look like rows")
-@pytest.mark.parametrize("separator", ["\t", ",", ";"])
-@pytest.mark.parametrize("columns", ["id text", "id text label", "id label text", "text label"])
-@pytest.mark.parametrize(
-    "texts",
-    [
-        ['"Great" product', "fine"],
-        ['"Never closed', "fine", 'a screen of 12"', "last"],
-        ['"Never closed', 'a screen of 12"'],
-        ['"Never closed', 'a 12" screen', '"Great" product'],
-        ["fine", '"Never closed', "fine too"],
-        ["fine", '"Never closed'],
-        ['"a" or "b"', 'say ""twice""'],
-    ],
-)
-def test_quotes_that_people_type_stay_as_typed(separator, columns, texts):
-    rows = [
-        [{"id": str(at), "text": text, "label": "cat"}[name] for name in columns.split()]
-        for at, text in enumerate(texts)
-    ]
-    assert cells("".join(separator.join(row) + "\n" for row in [columns.split(), *rows])) == rows
-
-
-def test_rows_without_their_empty_last_cell_are_not_merged():
-    text = 'id\ttext\tlabel\n1\t"Open\tcat\n2\tfine\n3\t12"\n'
-    assert cells(text) == [["1", '"Open', "cat"], ["2", "fine", ""], ["3", '12"', ""]]
-
-
-def test_spaces_around_a_quoted_cell():
-    assert answers('id, label\nx, "dog"\n "y" , "cat" \n') == {"x": 1, "y": 0}
-    assert cells('id,text\n1, "a, b"\n2,"Yes, please" she said\n') == [
-        ["1", "a, b"],
-        ["2", '"Yes, please" she said'],
-    ]
-
-
-@pytest.mark.parametrize("text", ['id,text\n1,"Open\n2,said hi"\n', 'text\n"Open\nfine\n12"\n'])
-def test_lines_that_may_be_rows_or_one_cell_are_pointed_out(text):
-    with pytest.warns(UserWarning, match=r"rows \[2\]: several lines .* are read as one cell"):
-        assert len(cells(text)) == 1
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("separator", ["\t", ",", ";"])
-@pytest.mark.parametrize("order", [(0, 1), (0, 1, 2), (0, 2, 1), (1, 2)])
-def test_cells_of_several_lines_as_spreadsheets_save_them(separator, order):
-    texts = [
-        "Dear Sir,\nit broke, again.\n\nThanks, Bo",
-        "call me\non 555 0100",
-        'a 12"\nscreen',
-        "def f():\n\treturn 1",
-        "one\r\ntwo\n",
-        '"',
-    ]
-    rows = [["id", "text", "label"], *([str(at), text, "cat"] for at, text in enumerate(texts))]
-    rows = [[row[at] for at in order] for row in rows]
-    if (separator, order) == ("\t", (1, 2)):
-        del rows[4]  # with no id in front, nothing tells its lines from rows
-    assert cells(spreadsheets.text(rows, delimiter=separator, lineterminator="\r\n")) == rows[1:]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_whatever_we_write_is_read_back(seed):
-    rng = random.Random(seed)
-    parts = ['"', ",", "\n", "\r\n", "\t", ";", " ", "12", "a", "\n7,b"]
-    rows = [[str(at), "a" + "".join(rng.choices(parts, k=rng.randint(0, 6)))] for at in range(50)]
-    assert cells(table_bytes(["id", "text"], rows).decode()) == rows
 
 
 @pytest.mark.parametrize("header", ["id,label,text,guess;", "id,label,text,guess;label"])

@@ -43,7 +43,7 @@ def test_reading_changes_nothing_and_writing_migrates_after_a_backup(store):
     assert [(a.id, a.value, a.round, a.source, a.time) for a in before[0]["answers"]] == rows
 
     assert content("write") == before
-    assert query("PRAGMA user_version") == [(2,)]
+    assert query("PRAGMA user_version") == [(3,)]
     assert query("SELECT id, label, round, source, time FROM answers", "labels.db.v1.bak") == rows
     with LabelingJob.of_store("labels.db", "read") as job:
         assert job.values() == {id_: label for id_, label, *_ in rows}
@@ -94,7 +94,7 @@ def test_a_migration_that_is_killed_again_and_again_loses_nothing():
             break
         assert process.exitcode == -signal.SIGKILL
     assert last > 30
-    assert versions == {1, 2}
+    assert versions == {1, 3}
 
 
 def test_a_store_that_a_run_of_release_1_holds_is_not_migrated_under_it():

@@ -48,8 +48,8 @@ def test_a_store_for_other_data_is_refused(data, message):
 
 def test_a_store_from_a_newer_release_is_refused():
     fit()
-    execute("PRAGMA user_version = 3")
-    refused("format version 3.*Upgrade")
+    execute("PRAGMA user_version = 4")
+    refused("format version 4.*Upgrade")
 
 
 def test_another_program_s_database_is_refused():

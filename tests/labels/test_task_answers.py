@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from al_lightning.labels.files.tables import FileFaults
+from al_lightning.formats.text import FileFaults
 from tests.cli.command import call
 from tests.labels.answer_folder import TEXTS, Folder, annotation, tasks
 from tests.spreadsheets import read, text

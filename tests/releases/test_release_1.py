@@ -280,13 +280,13 @@ def test_fingerprints_still_tell_when_files_have_changed(capsys):
     asked = [Path(row["file"]) for row in release.read_rows("out/labels/round-001.csv")]
     line = f"{release.RUNS['folder_run']} budget=17"
     originals = files_in("photos")
-    for path, other in zip(originals, [*originals.values()][1:], strict=False):
-        path.write_bytes(other)
+    for path, content in originals.items():
+        path.write_bytes(content + b"edited")
     with pytest.raises(SystemExit, match=r"other data|another data set"):
         command(line)
     assert_holds(release.store_contents("out"), expected["store"])
 
-    for path, content in (originals | {asked[0]: originals[asked[1]]}).items():
+    for path, content in (originals | {asked[0]: originals[asked[0]] + b"edited"}).items():
         path.write_bytes(content)
     command(line)
     (warning,) = [text for text in capsys.readouterr().err.splitlines() if "changed" in text]

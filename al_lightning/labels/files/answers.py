@@ -1,36 +1,29 @@
 """Reading answers from files: all are checked, and all faults listed, before any is stored."""
 
+import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from al_lightning.labels.files import conll, label_studio, one_column
-from al_lightning.labels.files.ballot import Ballot, Entry, Source, as_now, plain_news
+from al_lightning.formats import conll
+from al_lightning.formats.numbers import decimal_mark, spelt_out
+from al_lightning.formats.spelling import Names, looks_rounded, loose
+from al_lightning.formats.tables import Table, read_table
+from al_lightning.formats.text import WORKBOOK_SUFFIXES, FileFaults, ForeignFile, read_lines
+from al_lightning.labels.files import label_studio, one_column
+from al_lightning.labels.files.ballot import AnswerFile, Ballot, Entry
 from al_lightning.labels.files.class_history import ClassHistory, query_classes
 from al_lightning.labels.files.controls import CONFIG_NAME, Given, Typed, control_of, placed
-from al_lightning.labels.files.folder import (
-    ANSWER_SUFFIXES,
-    TASKS_SUFFIX,
-    is_query_file,
-    query_of,
-)
+from al_lightning.labels.files.folder import ANSWER_SUFFIXES, TASKS_SUFFIX, is_query_file, query_of
+from al_lightning.labels.files.id_history import IdHistory
 from al_lightning.labels.files.label_studio import Export
 from al_lightning.labels.files.masks import MaskNames, mask_files
-from al_lightning.labels.files.tables import (
-    WORKBOOK_SUFFIXES,
-    FileFaults,
-    ForeignFile,
-    Table,
-    parse_table,
-    read_text,
-)
-from al_lightning.labels.files.typed import decimal_reader, label_test
+from al_lightning.labels.files.typed import label_test, squeezed, tags_of
 from al_lightning.labels.job import LabelingJob, Reply
-from al_lightning.labels.records import AnswerRecord
+from al_lightning.labels.records import AnswerRecord, ImportRecord
 from al_lightning.tasks.base import Example, Value
-from al_lightning.tasks.spelling import Names, looks_rounded, loose
 
 MAX_BYTES = 200_000_000
 _QUERY_COLUMNS = {"id", "label", "text", "file", "guess", "annotator", "mask"}
@@ -54,7 +47,11 @@ class AnswerReader:
         self.remarks: list[str] = []
         self.flat_export: Path | None = None
         self._job, self._task, self._unknown_id = job, job.task, unknown_id
-        self._every_id, self._ids = ids, Names(ids)
+        self._imports: dict[str, list[ImportRecord]] = defaultdict(list)
+        for row in job.store.imports() if job.store else ():
+            self._imports[row.id].append(row)
+        self._moves = IdHistory(job, ids, self._imports)
+        self._every_id, self._ids = ids, Names(self._moves if job.records.data_changes else ids)
         self._classes, self._is_label = ClassHistory(job.task), cache(label_test(job.task))
         # Until `_by_id` knows when each was typed, an entry's label is its cell.
         self._entries: list[Entry] = []
@@ -62,8 +59,8 @@ class AnswerReader:
         self._drafts: dict[Path, list[str]] = {}
         self._bad: dict[str, str] = {}  # the faults that concern one answer alone, and its id
 
-    def read(self, path: Path, *, expected: Iterable[str] = (), may_stray: bool = False) -> None:
-        """Take in one file, or a folder of masks. Ids are looked up among ``expected`` first.
+    def read(self, path: Path, *, may_stray: bool = False) -> None:
+        """Take in one file, or a folder of masks.
 
         With ``may_stray``, a file that was never meant to hold answers is a remark, and no fault.
         """
@@ -74,7 +71,7 @@ class AnswerReader:
             return
         meant = ANSWER_SUFFIXES + conll.SUFFIXES * (self._task.item == "token")
         try:
-            self._read(path, Names(expected))
+            self._read(path)
         except FileFaults as error:
             is_meant = suffix in meant + WORKBOOK_SUFFIXES and not path.name.endswith(TASKS_SUFFIX)
             is_foreign = isinstance(error, ForeignFile) and not is_query_file(path)
@@ -96,74 +93,95 @@ class AnswerReader:
                 one casts no doubt on the other examples' answers, which are stored first.
         """
         with self._job.changing():
-            replies = self._news(correct)
+            replies, imports = self._new_answers(correct)
             if self.faults and (self._task.has_one_class or {*self.faults} - self._bad.keys()):
                 raise FileFaults(self.faults)
             spoilt = {*self._bad.values()}
             stored = self._job.answer([reply for reply in replies if reply.id not in spoilt])
+            if self._job.store is not None:
+                self._job.store.add(imports=[row for row in imports if row.id not in spoilt])
         if self.faults:
             raise FileFaults([*self.faults, "The answers about the other examples were kept."])
         self._remark_on_unanswered(self._job, {*self._job.values()})
         return stored
 
-    def _news(self, correct: bool) -> list[Reply]:
-        job, history = self._job, defaultdict(list)
-        for row in job.records.answers:
-            history[row.id].append(row)
-        values, replies = job.values(), []
-        for id_, entries in self._by_id(job, history).items():
-            if (plain := plain_news(job, entries, history[id_])) is not None:
-                replies += plain
-                continue
-            current = as_now(self._task, values.get(id_))
-            ballot = Ballot(job, id_, history[id_], current, correct=correct)
-            replies += ballot.news(entries)
+    def _new_answers(self, correct: bool) -> tuple[list[Reply], list[ImportRecord]]:
+        job, history = self._job, self._job.records.history()
+        entries = self._by_id(job, history, correct)
+        revised = self._revised_files(entries, history) if correct else set()
+        replies, imports = [], []
+        for id_, own in entries.items():
+            ballot = Ballot(job, id_, history.get(id_, []), self._imports[id_], correct=correct)
+            replies += ballot.new_answers(own, only_votes=revised)
+            imports += ballot.imports
             self.faults += ballot.faults
             self.remarks += ballot.remarks
-        return replies
+        return replies, imports
 
-    def _read(self, path: Path, expected: Names) -> None:
+    def _revised_files(
+        self, entries: dict[str, list[Entry]], history: dict[str, list[AnswerRecord]]
+    ) -> set[Path]:
+        """The files in the answers folder in which someone has changed a vote that was stored."""
+        folder = self._job.store and self._job.store.path.parent
+        changed = {
+            entry.source.path
+            for id_, own in entries.items()
+            for entry in own
+            for row in history.get(id_, ())
+            if entry.annotator is not None and row.annotator == entry.annotator
+            and not entry.source.lists_suspects
+            and self._task.current(row.value) not in (None, entry.label)
+        }
+        return {path for path in changed if path.resolve().parent == folder}
+
+    def _read(self, path: Path) -> None:
         # Only ids, labels and names are read, so other cells need not be UTF-8.
-        text, suffix = read_text(path, limit=MAX_BYTES, errors="replace"), path.suffix.lower()
-        source = Source(path, path.stat().st_mtime, query_of(path.name))
-        if self._task.item == "token" and (suffix in conll.SUFFIXES or self._is_conll(text)):
-            self._add_conll(source, text)
+        lines, suffix = list(read_lines(path, limit=MAX_BYTES, strict=False)), path.suffix.lower()
+        source = AnswerFile(path, path.stat().st_mtime, query_of(path.name))
+        if self._task.item == "token" and (suffix in conll.SUFFIXES or self._is_conll(lines[:200])):
+            self._add_conll(source, lines)
             return
-        if suffix == ".json" or (suffix not in ANSWER_SUFFIXES and text.lstrip()[0] in "[{"):
-            self._add_export(source, label_studio.read_json(path, text), self._ids.matches)
+        start = next(filter(None, map(str.strip, lines)))
+        if suffix == ".json" or (suffix not in ANSWER_SUFFIXES and start[0] in "[{"):
+            self._add_export(
+                source, label_studio.read_json(path, "".join(lines)), self._ids.matches
+            )
             return
-        table = one_column.answered_beside(path, text, self._is_label) or parse_table(
-            path, text, keys=("id", label_studio.KEY), used=("label", "annotator")
+        table = one_column.answered_beside(path, lines, self._is_label) or read_table(
+            path, keys=("id", label_studio.KEY), used=("label", "annotator"), strict=False
         )
+        posed = {} if source.query is None else self._job.records.ids_in(source.query)
+        expected = Names(posed.values())
         if label_studio.KEY in table.columns:
-            find = self._finder(table, label_studio.KEY, expected, rows_repeat=True)
+            cells = table.records().values()
+            find = self._finder(cells, label_studio.KEY, expected, rows_repeat=True)
             self._add_export(source, label_studio.read_table(table), find)
         elif "label" in table.columns:
             self._add_typed(source, table, expected)
         else:
             problem = (
-                f"the column 'label' is missing from the header row, which has {table.columns}"
+                f"the column 'label' is missing from the header row, which has {[*table.columns]}"
             )
             raise ForeignFile([f"{path}: {problem}. Put the answers under that name."])
-        self.faults += table.faults
 
-    def _add_typed(self, source: Source, table: Table, expected: Names) -> None:
-        path = source.path
+    def _add_typed(self, source: AnswerFile, table: Table, expected: Names) -> None:
+        path, rows = source.path, table.records()
         source = source._replace(lists_suspects={"current", "guess"} <= {*table.columns})
-        if table.columns[:2] == ["id", "label"]:
-            for number, row in table.rows.items():
-                table.rows[number] = one_column.unwrapped(row, self._is_label)
-        find = self._finder(table, "id", expected, rows_repeat=False)
+        if [*table.columns][:2] == ["id", "label"]:
+            rows = {at: one_column.unwrapped(row, self._is_label) for at, row in rows.items()}
+        find = self._finder(rows.values(), "id", expected, rows_repeat=False)
         blank, as_meant = [], self._cell_reader(path, table)
-        for number, row in table.rows.items():
+        for number, row in rows.items():
             name, place = row.get("annotator", "").strip() or None, f"row {number}"
             if row["label"].strip():
-                entry = Entry(row["id"], row["label"], source, place, name)
+                shown = row.get("text") or row.get("file")
+                entry = Entry(row["id"], row["label"], source, place, name, shown=shown)
                 self._add(entry, find, partial(as_meant, row))
                 continue
             blank.append(row)
             if row.get("guess", "").strip() and len(ids := expected.matches(row["id"])) == 1:
-                self._guesses.append(Entry(ids[0], row["guess"], source, place))
+                id_ = self._moves.in_query(ids[0], source.query or 0)
+                self._guesses.append(Entry(id_, row["guess"], source, place))
         filled = {
             column: cells
             for column in table.columns
@@ -180,17 +198,17 @@ class AnswerReader:
                     "they are answers, move them into `label`."
                 )
                 return
-        is_untouched = is_query_file(path) and table.rows and {*filled} <= _QUERY_COLUMNS
-        if len(blank) == len(table.rows) and not is_untouched and not table.faults:
+        is_untouched = is_query_file(path) and rows and {*filled} <= _QUERY_COLUMNS
+        if len(blank) == len(rows) and not is_untouched:
             self.remarks.append(f"No answer is read from {path}: its column `label` is empty.")
 
     def _cell_reader(self, path: Path, table: Table) -> Callable[[dict[str, str], str], str]:
         """Gives a row's answer about an id, where that depends on the rest of its file."""
-        cells = (row["label"] for row in table.rows.values())
-        as_meant = str if self._task.has_classes else decimal_reader(cells, table.separator)
-        after = [*table.columns, None][table.columns.index("label") + 1]
-        task = self._task
+        task, names = self._task, [*table.columns, None]
+        after = names[names.index("label") + 1]
         may_spill = after in ("text", "file") and not (task.has_one_class or task.is_dense)
+        parts = (part for cell in table.columns["label"] for part in re.split("[|;]", cell))
+        mark = "" if task.has_classes else decimal_mark([list(parts)], table.separator)
 
         def read(row: dict[str, str], id_: str) -> str:
             if task.item == "pixel" and row["label"].strip().lower().endswith(".png"):
@@ -201,11 +219,15 @@ class AnswerReader:
                     f"the answer goes on in the column {after!r}, with {beside!r:.80}. Put quotes "
                     "around an answer that holds the file's separator"
                 )
-            return as_meant(row["label"])
+            return (
+                row["label"] if task.has_classes else spelt_out(row["label"], mark, may_group=False)
+            )
 
         return read
 
-    def _add_export(self, source: Source, export: Export, find: Callable[[str], list[str]]) -> None:
+    def _add_export(
+        self, source: AnswerFile, export: Export, find: Callable[[str], list[str]]
+    ) -> None:
         path, annotations, control = source.path, export.annotations, control_of(self._task)
         fits = control.fits(self._is_label)
         tags, rivals = label_studio.answer_tags(annotations, control.kind, fits)
@@ -225,7 +247,7 @@ class AnswerReader:
             elif annotation.is_cancelled or given or (control.may_be_empty and not is_foreign):
                 count, skip = count + 1, self._task.spell(None)
                 place, name = annotation.place, annotation.annotator
-                entry = Entry(annotation.id, skip, source, place, name, annotation)
+                entry = Entry(annotation.id, skip, source, place, name, annotation, annotation.text)
                 self._add(entry, find, None if annotation.is_cancelled else partial(read, given))
         self.remarks += [
             f"{path}: the annotations of the ids {ids!s:.200} are not read, since they are under "
@@ -243,46 +265,56 @@ class AnswerReader:
             reason = f"no annotation has {what}" if annotations else "it has no annotations"
             self.remarks.append(f"No answer is read from {path}: {reason}.")
 
-    def _is_conll(self, text: str) -> bool:
+    def _is_conll(self, head: list[str]) -> bool:
         """Such files are often called .txt or .tsv."""
-        head = text[:5000]
-        tags = [tag for sentence in conll.sentences([head]) for tag in sentence.tags]
-        has_header = re.search(r"(?im)^\W*(al_)?id\W.*\blabel\b", head)
+        tags = [tag for sentence in conll.sentences(head, self._is_label) for tag in sentence.tags]
+        has_header = re.search(r"(?im)^\W*(al_)?id\W.*\blabel\b", "".join(head)[:5000])
         return not has_header and 2 * sum(map(self._is_label, filter(None, tags))) > len(tags)
 
-    def _add_conll(self, source: Source, text: str) -> None:
-        count = 0
-        for sentence in conll.sentences([text]):
-            if not any(sentence.tags):
+    def _add_conll(self, source: AnswerFile, lines: list[str]) -> None:
+        count, untouched = 0, []
+        for sentence in conll.sentences(lines, self._is_label):
+            if not sentence.tags:
                 continue
             count, place, facts = count + 1, f"line {sentence.line}", sentence.facts
-            ids = [facts["id"]] if "id" in facts else self._by_text[conll.squeezed(*sentence.words)]
+            ids = [facts["id"]] if "id" in facts else self._by_text[squeezed(*sentence.words)]
+            if sentence.may_be_untouched:
+                untouched += [id_ for id_ in ids if id_ not in self._job.records.standing]
+                continue
             if not ids:
                 self.faults.append(
                     f"{source.path}, {place}: no query holds the text "
                     f"{' '.join(sentence.words)!r:.80}. Restore it, or put `# id = ...` above it."
                 )
+            name, text = facts.get("annotator") or None, " ".join(sentence.words)
             for id_ in ids:
-                entry = Entry(id_, "", source, place, facts.get("annotator") or None)
-                self._add(entry, self._ids.matches, partial(self._tags_of, sentence))
+                entry = Entry(id_, " ".join(sentence.tags), source, place, name, shown=text)
+                find = self._ids.matches if "id" in facts else None
+                self._add(entry, find, partial(self._tags_of, sentence))
+        if untouched:
+            self.remarks.append(
+                f"{source.path}: the texts of the ids {untouched!s:.200} have no span, and stay "
+                "open, since Label Studio writes a task that nobody has annotated like that. "
+                "Export as JSON, which tells the two apart."
+            )
         if not count and not is_query_file(source.path.with_suffix(".csv")):
             self.remarks.append(f"No answer is read from {source.path}: no word has a tag.")
 
     def _tags_of(self, sentence: conll.Sentence, id_: str) -> Typed:
-        return conll.typed(self._task, sentence, self._job.shown(id_).text)
+        return tags_of(self._task, sentence, self._job.shown(id_).text)
 
     @cached_property
     def _by_text(self) -> dict[str, list[str]]:
         ids = defaultdict(list)
         for id_ in self._every_id if self._job.examples else self._job.records.known_ids():
-            ids[conll.squeezed(self._job.shown(id_).text or "")].append(id_)
+            ids[squeezed(self._job.shown(id_).text or "")].append(id_)
         return ids
 
     def _add_mask(self, path: Path, annotator: str | None) -> None:
         if path.suffix.lower() != ".png":
             self.remarks.append(f"{path} is not read. If it is a mask, save it as a PNG file.")
         elif len(ids := self._mask_names.find(path.stem)) == 1:
-            source = Source(path, path.stat().st_mtime, None)
+            source = AnswerFile(path, path.stat().st_mtime, None)
             self._add(Entry(ids[0], str(path), source, "", annotator), lambda id_: [id_])
         else:
             problem = f"could be the mask of any of {ids}" if ids else "is named after no example"
@@ -295,10 +327,9 @@ class AnswerReader:
         return MaskNames(self._job, self._every_id)
 
     def _finder(
-        self, table: Table, column: str, expected: Names, *, rows_repeat: bool
+        self, rows: Iterable[dict[str, str]], column: str, expected: Names, *, rows_repeat: bool
     ) -> Callable[[str], list[str]]:
         """Looks up the ids of a table, which a spreadsheet may have changed."""
-        rows = table.rows.values()
         spellings = Counter((row[column], row.get("annotator")) for row in rows)
         repeated = {cell for (cell, _), count in spellings.items() if count > 1 and not rows_repeat}
         # One long number with all its digits shows that none was rounded.
@@ -323,11 +354,22 @@ class AnswerReader:
     def _add(
         self,
         entry: Entry,
-        find: Callable[[str], list[str]],
+        find: Callable[[str], list[str]] | None,
         answer: Callable[[str], Typed] | None = None,
     ) -> None:
-        """``answer`` gives the label in place of the entry's own, once its id is known."""
-        cell, ids, problems = entry.id, find(entry.id), []
+        """``answer`` gives the label in place of the entry's own, once its id is known.
+
+        Without ``find``, the entry has today's id already.
+        """
+        cell, ids, problems = entry.id, find(entry.id) if find else [entry.id], []
+        entry = entry._replace(digest=self._digest(entry))
+        if find and len(ids) == 1 and len(ids := self._moves.meant(ids[0], entry)) > 1:
+            self.faults.append(
+                f"{entry.where}: the id {cell!r} has stood for several examples, which now have "
+                f"the ids {ids}. Type the answer into its query's CSV file, or add a column `text` "
+                "or `file` that shows which is meant."
+            )
+            return
         if len(ids) != 1 and looks_rounded(cell):
             problems.append(
                 f"a spreadsheet has rounded the id to {cell!r}. Restore all its digits, with an "
@@ -345,6 +387,10 @@ class AnswerReader:
         if problems and self._task.is_dense:
             return
         entry = entry._replace(id=ids[0] if ids else cell)
+        for row in self._imports.get(entry.id, ()) if not problems else ():
+            if row.digest == entry.digest:  # it means what it did, whatever has changed since
+                self._entries.append(entry._replace(label=row.value, is_known=True))
+                return
         try:
             typed = entry.label if answer is None else answer(entry.id)
             if isinstance(typed, tuple):
@@ -357,25 +403,39 @@ class AnswerReader:
         else:
             self._entries += [entry._replace(label=typed)] * (not problems)
 
+    def _digest(self, entry: Entry) -> str:
+        """A row is known by its file, and an annotation by itself, since exports overlap."""
+        said: object = entry.source.path.name, entry.annotator, entry.label.strip()
+        if entry.annotation is not None:
+            said = entry.annotation._replace(id="", place="", text=None)
+        elif self._task.item == "pixel" and (mask := _mask_in(entry)).is_file():
+            said = said, hashlib.sha256(mask.read_bytes()).digest()
+        return hashlib.sha256(ascii(said).encode()).hexdigest()[:16]
+
     def _refuse(self, entry: Entry, problem: str) -> None:
-        self.faults.append(fault := f"{entry.where}: {_misspelt(entry.label, problem)}.")
+        self.faults.append(fault := f"{entry.where}: {_misspelt(str(entry.label), problem)}.")
         self._bad[fault] = entry.id
 
     def _by_id(
-        self, job: LabelingJob, history: dict[str, list[AnswerRecord]]
+        self, job: LabelingJob, history: dict[str, list[AnswerRecord]], correct: bool
     ) -> dict[str, list[Entry]]:
-        """The entries with their values, and with one spelling for each person."""
+        """The entries to look at, with their values, and with one spelling for each person."""
         written, name_of = query_classes(job), self._annotators(job)
         entries = defaultdict(list)
         for entry in self._entries:
+            name, rows = name_of.get(entry.annotator), history.get(entry.id, [])
+            if entry.is_known and not correct:
+                continue
             try:
-                label = self._meant(entry, name_of.get(entry.annotator), written, history[entry.id])
-                if not any(row.value == label for row in history[entry.id]):
+                if entry.is_known:
+                    label = self._task.current(entry.label)
+                else:
+                    label = self._meant(entry, name, written, rows)
+                if not any(row.value == label for row in rows):
                     label = job.fitted(entry.id, label)
             except ValueError as error:
                 self._refuse(entry, str(error))
                 continue
-            name = name_of.get(entry.annotator)
             entries[entry.id].append(entry._replace(label=label, annotator=name))
         return entries
 
@@ -387,7 +447,7 @@ class AnswerReader:
         source = entry.source
         since = None if source.query is None else written.get(str(source.query), 0)
         stored = [
-            as_now(self._task, row.value)
+            self._task.current(row.value)
             for row in rows
             if row.source == source.path.name
             or (entry.annotation and row.annotator in (None, name))
@@ -425,7 +485,7 @@ class AnswerReader:
         overtyped: dict[Path, str] = {}
         for entry in self._guesses:
             if entry.id not in answered and self._is_label(entry.label):
-                guesses = [as_now(self._task, q.guess) for q in job.records.asked.get(entry.id, ())]
+                guesses = [self._task.current(q.guess) for q in job.records.asked.get(entry.id, ())]
                 readings = self._classes.readings(entry.label).values()
                 if not any(value is not None and value in guesses for value in readings):
                     overtyped.setdefault(entry.source.path, entry.where)
@@ -434,6 +494,11 @@ class AnswerReader:
             "`label`."
             for where in overtyped.values()
         ]
+
+
+def _mask_in(entry: Entry) -> Path:
+    """A table names a mask from its own folder."""
+    return entry.source.path.parent / entry.label.strip() if entry.place else entry.source.path
 
 
 def _misspelt(cell: str, problem: str) -> str:

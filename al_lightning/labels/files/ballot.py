@@ -1,17 +1,14 @@
-"""Setting what files say of an example against what is stored, to find what is new.
+"""Setting the new rows of answer files against what is stored about their example.
 
-Files are read again on every run, they overlap, and they keep answers that have since been
-corrected or reopened. Each person has one vote, and a vote is stored once.
+Each person has one vote. Files overlap, so a new row may repeat what is stored, and is then none.
 """
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from al_lightning.labels.files.folder import ANSWER_SUFFIXES, query_name, query_of
+from al_lightning.labels.files.folder import ANSWER_SUFFIXES, query_of
 from al_lightning.labels.files.label_studio import Annotation, seconds
 from al_lightning.labels.job import LabelingJob, Reply
 from al_lightning.labels.records import (
@@ -21,14 +18,12 @@ from al_lightning.labels.records import (
     REOPENING,
     WITHDRAWAL,
     AnswerRecord,
+    ImportRecord,
 )
-from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 
-_SENDER = "label-studio"
 
-
-class Source(NamedTuple):
+class AnswerFile(NamedTuple):
     """A file, when it was saved, the query that it answers, and whether it lists suspects."""
 
     path: Path
@@ -38,54 +33,48 @@ class Source(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One answer, and where it stands. Only one from Label Studio has an ``annotation``."""
+    """One answer, and where it stands. Only one from Label Studio has an ``annotation``.
+
+    Attributes:
+        shown: The text or the file's name beside it.
+        is_known: Whether the store has a record of its ``digest``.
+    """
 
     id: str
     label: Value
-    source: Source
+    source: AnswerFile
     place: str
     annotator: str | None = None
     annotation: Annotation | None = None
+    shown: str | None = None
+    digest: str = ""
+    is_known: bool = False
 
     @property
     def where(self) -> str:
         return f"{self.source.path}, {self.place}" if self.place else str(self.source.path)
 
+    @property
+    def state(self) -> str:
+        own = self.annotation
+        return "rejected" if own and own.is_rejected else "truth" if own and own.is_truth else ""
 
-class Version(NamedTuple):
-    """Which annotation a stored row is, and of when. Its ``key`` holds this."""
-
-    number: str | None
-    unique_id: str | None
-    updated: float
-
-
-def as_now(task: Task, value: Value) -> Value:
-    """``value``, with any class that has been merged replaced by its heir."""
-    return None if value is None else task.value(task.target(value))
-
-
-def plain_news(
-    job: LabelingJob, entries: list[Entry], history: list[AnswerRecord]
-) -> list[Reply] | None:
-    """What a ``Ballot`` would give in the usual case, only faster: one typed answer, asked once."""
-    id_, label, source, _, name, annotation = entries[0]
-    if len(entries) > 1 or annotation or source.lists_suspects:
-        return None
-    if not history:
-        return [Reply(id_, label, source.path.name, ANSWER, name)]
-    is_stored = len(history) == 1 and (history[0].value, history[0].annotator) == (label, name)
-    asked_again = any(q.purpose == RELABEL for q in job.records.asked.get(id_, ()))
-    return [] if is_stored and not asked_again else None
+    def record(self) -> ImportRecord:
+        own = self.annotation
+        which: Any = (own.number, own.unique_id, own.updated, self.state) if own else ()
+        return ImportRecord(self.id, self.digest, self.label, self.annotator, *which)
 
 
 class Ballot:
     """The answers about one example.
 
     Args:
-        history: All its stored rows.
-        current: The value that counts now.
-        correct: Whether the files may replace that.
+        history: All its stored answers.
+        imported: The rows about it that have been read before.
+        correct: Whether the files may replace its label.
+
+    Attributes:
+        imports: The records of the rows that ``new_answers`` has dealt with for good.
     """
 
     def __init__(
@@ -93,18 +82,25 @@ class Ballot:
         job: LabelingJob,
         id_: str,
         history: list[AnswerRecord],
-        current: Value,
+        imported: list[ImportRecord],
         *,
         correct: bool,
     ) -> None:
-        def now(rows: Iterable[AnswerRecord]) -> list[AnswerRecord]:
-            return [row._replace(value=as_now(job.task, row.value)) for row in rows]
+        def now(rows: Iterable[Any]) -> list[Any]:
+            return [row._replace(value=job.task.current(row.value)) for row in rows]
 
         self.faults: list[str] = []
         self.remarks: list[str] = []
-        self._spell, self._correct, self._current = job.task.spell, correct, current
-        self._history, self._rows = now(history), now(job.records.standing.get(id_, ()))
+        self.imports: list[ImportRecord] = []
+        self._spell, self._correct = job.task.spell, correct
+        self._current = job.task.current(job.values().get(id_))
+        self._rows: list[AnswerRecord] = now(job.records.standing.get(id_, ()))
         self._corrections = [row.value for row in self._rows if row.kind == CORRECTION]
+        last = max((at for at, row in enumerate(history) if row.kind == REOPENING), default=0)
+        self._set_aside: list[AnswerRecord] = now(history[:last])
+        self._reopened = seconds(history[last].time) if last else 0
+        self._versions = now(row for row in imported if row.number or row.unique_id)
+        self._stored_names = {row.annotator for row in self._versions}
         questions = job.records.asked.get(id_, ())
         self._pending = [q.query for q in questions if job.records.is_pending(q)]
         self._relabels = [q.query for q in questions if q.purpose == RELABEL]
@@ -113,87 +109,119 @@ class Ballot:
         self._tie: list[Entry] = []
         self._replies: list[Reply] = []
 
-    def news(self, entries: list[Entry]) -> list[Reply]:
-        """What to store. ``entries`` are in the order in which their files were saved."""
-        entries = [entry for entry in self._latest(entries) if not self._was_reopened(entry)]
-        rejected = [e for e in entries if e.annotation and e.annotation.is_rejected]
-        entries = [e for e in entries if not (e.annotation and e.annotation.is_rejected)]
+    def new_answers(self, entries: list[Entry], *, only_votes: Collection[Path]) -> list[Reply]:
+        """What to store. ``entries`` are in the order in which their files were saved.
+
+        Even with ``correct``, the files ``only_votes`` overrule no other person.
+        """
+        typed = [entry for entry in entries if entry.annotation is None]
+        self.imports = [entry.record() for entry in typed if not entry.is_known]
+        changed, unchanged = self._annotations([entry for entry in entries if entry.annotation])
+        rejected = [entry for entry in changed if entry.state == "rejected"]
+        entries = [e for e in typed + changed if e not in rejected and not self._was_set_aside(e)]
         for entry in rejected:
-            self._withdraw(entry, entries)
-        truths = [e for e in entries if e.annotation and e.annotation.is_truth and _is_label(e)]
-        entries = [entry for entry in entries if entry not in truths]
-        overruling = self._agreed([e for e in truths if not self._overrules_already(e)])
+            self._withdraw(entry, entries + unchanged)
+        truths = [entry for entry in entries if entry.state == "truth" and _is_label(entry)]
+        overruling = self._agreed(truths)
         if self._correct and self._rows and not overruling:
-            overruling = self._correction(truths or entries)
+            said = [e for e in entries + unchanged if e.source.path not in only_votes]
+            overruling = self._correction([e for e in said if e.state == "truth"] or said)
         if overruling:
             entries = [entry for entry in entries if entry.annotator != overruling.annotator]
-        for entry in self._votes(entries, is_settled=bool(truths or overruling)):
+        for entry in self._votes([e for e in entries if e not in truths], bool(overruling)):
             revives = self._corrections[-1:] == [None] and not entry.annotator and _is_label(entry)
             self._add(entry, CORRECTION if revives else ANSWER)
         if overruling:
             self._add(overruling, CORRECTION)
         if self._current is None and not self._replies:
             self._explain(rejected)
+        if self._tie:  # they count once the tie is broken
+            self.imports = []
         return self._replies
 
     # Annotations, which have an identity
 
-    def _latest(self, entries: list[Entry]) -> list[Entry]:
-        """Each annotation once, in its newest version, unless a newer one is stored."""
-        kept = [entry for entry in entries if entry.annotation is None]
-        annotated: list[tuple[Entry, Annotation]] = []
+    def _annotations(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+        """Each annotation once, in its newest version: those with news, and the rest."""
+        changed: dict[int, Entry] = {}
+        unchanged: dict[int, Entry] = {}
         for entry in entries:
-            if (new := entry.annotation) is None:
-                continue
-            copies = [at for at, (_, old) in enumerate(annotated) if _is_same(old, new)]
-            if not copies:
-                annotated.append((entry, new))
-                continue
-            at = max(copies, key=lambda at: annotated[at][0].label == entry.label)
-            other, old = annotated[at]
-            if other.label == entry.label and old.flat != new.flat:
-                annotated[at] = (entry, new) if old.flat else (other, old)
-            elif not 0 < new.updated < old.updated:
-                annotated[at] = entry, new._replace(unique_id=new.unique_id or old.unique_id)
-        numbered = {(v.number, row.annotator) for row in self._history if (v := _version(row))}
-        for entry, annotation in annotated:
-            name = entry.annotator
-            if rows := self._rows_of(entry, self._history):
-                name = rows[-1].annotator
-            elif name and annotation.number and (annotation.number, name) in numbered:
-                name = f"{name} (another install)"  # each install numbers its users from 1 too
-            numbered.add((annotation.number, name))
-            if not rows or not _is_stale(entry.label, annotation, rows):
-                kept.append(entry._replace(annotator=name, annotation=annotation))
-        return kept
+            new, versions = entry.record(), self._versions
+            is_flat = entry.annotation is not None and entry.annotation.flat
+            places = [at for at, old in enumerate(versions) if _is_same(old, new)]
+            same = [versions[at] for at in places if versions[at].state != "stale"]
+            if same:
+                entry = entry._replace(annotator=same[-1].annotator)
+            elif new.annotator and any(new[3:5] == old[3:5] for old in versions if old.number):
+                # Each install numbers its annotations and its users from 1.
+                entry = entry._replace(annotator=f"{new.annotator} (another install)")
+            new, first = entry.record(), places[0] if places else len(versions)
+            if same and (entry.is_known or _is_old_news(new, same, is_flat)):
+                new = new._replace(state="stale")
+                if new.value == same[-1].value and same[-1].state != "rejected":
+                    unchanged.setdefault(first, entry)
+            else:
+                changed[first] = entry
+            if not entry.is_known:
+                versions.append(new)
+                self.imports.append(new)
+        return [*changed.values()], [e for at, e in unchanged.items() if at not in changed]
 
-    def _rows_of(self, entry: Entry, rows: list[AnswerRecord]) -> list[AnswerRecord]:
-        own = entry.annotation
-        return [row for row in rows if own and (other := _version(row)) and _is_same(other, own)]
-
-    def _overrules_already(self, truth: Entry) -> bool:
-        rows = [row for row in self._rows_of(truth, self._history) if row.kind == CORRECTION]
-        return bool(rows) and rows[-1].value == truth.label
+    def _annotated(self, name: str | None, group: list[Entry]) -> Entry | None:
+        """One account's new answer: the commonest of its annotations."""
+        own = self._own_rows(name)
+        if self._wants_opinion and own:
+            for entry in group:
+                created = entry.annotation.created if entry.annotation else 0
+                is_new = sum(_is_same(row, entry.record()) for row in self._versions) <= 1
+                if is_new and (created > seconds(own[-1].time) or name in self._stored_names):
+                    return entry
+        earlier: list[ImportRecord] = []
+        for row in self._versions:
+            if row.annotator == name and row.state != "stale":
+                earlier = [*(other for other in earlier if not _is_same(other, row)), row]
+        others = [
+            group[0]._replace(label=row.value)
+            for row in earlier
+            if row.state != "rejected" and seconds(row.time) > self._reopened
+            if not any(_is_same(row, entry.record()) for entry in group)
+        ]
+        # Someone who skipped has not voted against an answer.
+        winner, *level = _leaders([entry for entry in group + others if _is_label(entry)] or group)
+        if level:
+            self._tie = [winner, *level]
+            return None
+        if own and name and name in self._stored_names:  # it was edited, or outvoted by the account
+            return None if winner.label in (None, own[-1].value) else winner
+        if winner.label in self._known(name, own) or (own and not _is_label(winner)):
+            return None
+        return self._unless_contrary(winner, own)
 
     def _withdraw(self, entry: Entry, others: list[Entry]) -> None:
         """Take back a vote that a reviewer has rejected since it was stored."""
         name = entry.annotator
-        if not self._rows_of(entry, self._rows):
-            stand_ins = [row for row in self._rows if _may_hold(row, entry)]
-            values = {repr(row.value) for row in self._rows if row.annotator is None}
-            supported = any(other.label == entry.label for other in others)
-            if not stand_ins or values != {repr(entry.label)} or supported or self._corrections:
+        if not any(row.annotator == name for row in self._rows):
+            values = [row.value for row in self._rows if row.annotator is None]
+            is_doubtful = self._corrections or any(other.label == entry.label for other in others)
+            if (
+                is_doubtful
+                or values != [entry.label]
+                or not any(_may_hold(r, entry) for r in self._rows)
+            ):
                 return
             name = None
-        for row in [row for row in self._rows if row.annotator == name]:
+        if rows := [row for row in self._rows if row.annotator == name]:
+            self.remarks.append(
+                f"{self._says(entry)} was rejected in review, and no longer counts."
+            )
+        for row in rows:
             self._add(entry._replace(label=None, annotator=name), WITHDRAWAL)
             self._rows.remove(row)
         self._current = self._current if self._rows else None
-        self.remarks.append(f"{self._says(entry)} was rejected in review, and no longer counts.")
 
     # Votes
 
-    def _votes(self, entries: list[Entry], *, is_settled: bool) -> list[Entry]:
+    def _votes(self, entries: list[Entry], is_settled: bool) -> list[Entry]:
         groups = defaultdict(list)
         for entry in entries:
             groups[entry.annotator, bool(entry.annotation), self._relabel_of(entry)].append(entry)
@@ -204,11 +232,10 @@ class Ballot:
         votes = [vote for vote in found if vote is not None]
         new = self._not_stored_nameless([vote for vote in votes if _is_label(vote)], entries)
         by_name = [vote for vote in new if vote.annotator]
-        has_votes = len(new) < sum(map(_is_label, votes)) or any(map(_version, self._rows))
+        has_votes = len(new) < sum(map(_is_label, votes)) or any(r.time for r in self._versions)
         is_decided = is_settled or (has_votes and self._current is not None)
-        if is_decided or self._wants_opinion or not self._can_tie:
-            pass
-        elif len(leaders := _leaders(by_name)) > 1 and all(vote.annotation for vote in by_name):
+        may_tie = self._can_tie and not (is_decided or self._wants_opinion)
+        if may_tie and len(leaders := _leaders(by_name)) > 1 and all(v.annotation for v in by_name):
             self._tie, new = leaders, [vote for vote in new if not vote.annotator]
         if not new:
             takes_skips = self._wants_opinion or not (self._rows or self._tie or is_settled)
@@ -228,27 +255,6 @@ class Ballot:
         if name is None and self._wants_opinion and entry.source.query is None:
             return entry
         return self._unless_contrary(entry, own)
-
-    def _annotated(self, name: str | None, group: list[Entry]) -> Entry | None:
-        """One account's new answer: the commonest of its annotations."""
-        own = self._own_rows(name)
-        stored = [self._rows_of(entry, self._rows) for entry in group]
-        if self._wants_opinion and own:
-            for entry, rows in zip(group, stored, strict=True):
-                created = entry.annotation.created if entry.annotation else 0
-                if not rows and (created > seconds(own[-1].time) if created else any(stored)):
-                    return entry
-        # Someone who skipped has not voted against an answer.
-        winner, *level = _leaders([entry for entry in group if _is_label(entry)] or group)
-        if level:
-            self._tie = [winner, *level]
-            return None
-        pairs = zip(group, stored, strict=True)
-        if name and any(rows and rows[-1].value != entry.label for entry, rows in pairs):
-            return None if winner.label in (None, own[-1].value) else winner  # it was edited
-        if winner.label in self._known(name, own) or (own and not _is_label(winner)):
-            return None
-        return self._unless_contrary(winner, own)
 
     def _relabel_of(self, entry: Entry) -> int | None:
         """The query for a second opinion that ``entry`` was typed into. An export spans all."""
@@ -319,57 +325,43 @@ class Ballot:
     # Corrections and reopened examples
 
     def _correction(self, entries: list[Entry]) -> Entry | None:
-        """What replaces or confirms the label. A person who has voted only changes their vote."""
+        """What replaces or confirms the label."""
         labels = [entry for entry in entries if _is_label(entry)]
         if typed := [e for e in labels if not e.annotator and not e.annotation]:
             verdict = self._agreed(typed)
-        elif len(leaders := _leaders(labels)) == 1:
-            verdict, own = leaders[0], self._own_rows(leaders[0].annotator)
-            has_voted = verdict.annotator and own and not self._corrections
-            verdict = None if has_voted and not verdict.source.lists_suspects else verdict
         else:
-            return None
+            verdict = leaders[0] if len(leaders := _leaders(labels)) == 1 else None
         if verdict is None or verdict.label != self._current:
             return verdict
-        return verdict if verdict.source.lists_suspects and not self._corrections else None
+        # The consensus on a dispute may yet change, so agreeing with it settles that.
+        is_open = any(row.value not in (None, verdict.label) for row in self._rows)
+        return (
+            verdict
+            if (is_open or verdict.source.lists_suspects) and not self._corrections
+            else None
+        )
 
-    def _was_reopened(self, entry: Entry) -> bool:
-        """Whether this is an answer that a reopening has set aside, and no new one like it."""
-        ends = [at for at, row in enumerate(self._history) if row.kind == REOPENING]
-        past = self._history[: ends[-1]] if ends else []
-        alike = [row for row in past if row.value == entry.label and row.kind != REOPENING]
-        if not alike or self._rows_of(entry, self._rows):
+    def _was_set_aside(self, entry: Entry) -> bool:
+        """Whether this is a copy of an answer from before the example was reopened."""
+        source, own = entry.source, entry.annotation
+        if self._correct and source.query is None and not own and _is_label(entry):
             return False
-        source, reopened = entry.source, seconds(self._history[ends[-1]].time)
-        if self._rows_of(entry, alike):
-            return True
-        if entry.annotation and entry.annotation.created:
-            return entry.annotation.created < reopened
-        if source.query is not None and not entry.annotation:
-            answered = [row.query for row in self._rows]
-            return source.query not in (*self._pending, *answered)
-        if source.saved < reopened or not (self._pending or self._rows):
-            return True
-        is_old = any(row.source == source.path.name and row.key is None for row in alike)
-        if is_old and not self._rows:
-            self.remarks.append(
-                f"{self._says(entry)} is what this file said before the example was reopened, so "
-                f"it doesn't count. To say it again, type it into {query_name(self._pending[-1])}."
+        alike = [row for row in self._set_aside if row.value == entry.label]
+        if own:
+            return bool(alike) and 0 < own.created < self._reopened
+        if source.query is not None:
+            return bool(alike) and source.query not in (
+                *self._pending,
+                *(r.query for r in self._rows),
             )
-        return is_old
+        return any(source.saved < self._reopened or row.source == source.path.name for row in alike)
 
     # Results
 
     def _add(self, entry: Entry, kind: str) -> None:
-        own, key = entry.annotation, None
-        if own and (own.number or own.unique_id):
-            serial = len(self._history) + len(self._replies)
-            key = json.dumps([_SENDER, entry.id, serial, own.number, own.unique_id, own.updated])
-        name, duration = entry.source.path.name, own.duration if own else None
-        duration = None if kind == WITHDRAWAL else duration
-        self._replies.append(
-            Reply(entry.id, entry.label, name, kind, entry.annotator, duration, key)
-        )
+        duration = entry.annotation.duration if entry.annotation and kind != WITHDRAWAL else None
+        name = entry.source.path.name
+        self._replies.append(Reply(entry.id, entry.label, name, kind, entry.annotator, duration))
 
     def _agreed(self, entries: list[Entry]) -> Entry | None:
         """The first entry. Any other that differs from it is a fault."""
@@ -418,30 +410,22 @@ def _leaders(entries: list[Entry]) -> list[Entry]:
     return [firsts[label] for label, count in counts.items() if count == most]
 
 
-def _version(row: AnswerRecord) -> Version | None:
-    return None if row.key is None else _version_in(row.key)
-
-
-@lru_cache(maxsize=4096)
-def _version_in(key: str) -> Version | None:
-    return Version(*json.loads(key)[3:]) if key.startswith(f'["{_SENDER}"') else None
-
-
-def _is_same(one: Annotation | Version, other: Annotation) -> bool:
+def _is_same(one: ImportRecord, other: ImportRecord) -> bool:
     if one.unique_id and other.unique_id:
         return one.unique_id == other.unique_id
     return one.number is not None and one.number == other.number
 
 
-def _is_stale(label: Value, annotation: Annotation, rows: list[AnswerRecord]) -> bool:
-    """Whether an annotation is from an export that is older than its stored ``rows``."""
-    last = _version(rows[-1])
-    if last and last.updated and annotation.updated and last.updated != annotation.updated:
-        return annotation.updated < last.updated
-    if rows[-1].kind == WITHDRAWAL:
-        unchanged = any(row.value == label for row in rows)
-        return unchanged and annotation.flat and not annotation.is_rejected
-    return rows[-1].value != label and any(row.value == label for row in rows)
+def _is_old_news(new: ImportRecord, earlier: list[ImportRecord], is_flat: bool) -> bool:
+    """Whether this version of an annotation adds nothing. A flat export shows no state."""
+    last = earlier[-1]
+    if 0 < new.updated < last.updated:
+        return True
+    is_newer = new.updated > last.updated > 0
+    return any(
+        old.value == new.value and (is_flat or old.state == new.state)
+        for old in ([last] if is_newer else earlier)
+    )
 
 
 def _may_hold(row: AnswerRecord, entry: Entry) -> bool:

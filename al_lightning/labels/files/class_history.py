@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from al_lightning.labels.files.ballot import Source, as_now
+from al_lightning.labels.files.ballot import AnswerFile
 from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.job import LabelingJob
 from al_lightning.tasks import Task
@@ -52,7 +52,7 @@ class ClassHistory:
             self._readings[cell] = {}
             for count, task in self._lists.items():
                 with suppress(ValueError):
-                    self._readings[cell][count] = as_now(self._task, task.read(cell))
+                    self._readings[cell][count] = self._task.current(task.read(cell))
         return self._readings[cell] or {0: self._task.read(cell)}
 
     def tags(self, spans: list[tuple[int, int, str]], example: Example) -> str:
@@ -66,7 +66,7 @@ class ClassHistory:
         raise faults[0]
 
     def meant(
-        self, cell: str, source: Source, since: int | None, stored: Collection[Value]
+        self, cell: str, source: AnswerFile, since: int | None, stored: Collection[Value]
     ) -> Value:
         """What ``cell`` meant to whoever typed it. Raises ValueError if that can't be told.
 

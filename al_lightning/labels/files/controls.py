@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element, SubElement
 from typing_extensions import override
 
 from al_lightning._files import write_whole
+from al_lightning.formats.spelling import Names
 from al_lightning.tasks import MultiLabel, Tagging, Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
-from al_lightning.tasks.spelling import Names
 
 CONFIG_NAME = "label-studio.xml"
 CONTROL, TYPED = "label", "typed"

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from al_lightning.labels.files import conll
+from al_lightning.formats import conll
+from al_lightning.formats.text import WORKBOOK_SUFFIXES
 from al_lightning.labels.files.controls import CONFIG_NAME
-from al_lightning.labels.files.tables import WORKBOOK_SUFFIXES
-from al_lightning.labels.records import Records
 
 TASKS_SUFFIX = ".tasks.json"
 ANSWER_SUFFIXES = (".csv", ".tsv", ".json")
@@ -30,14 +29,6 @@ def query_of(name: str) -> int | None:
     (2, 2, None)
     """
     return int(match[1]) if (match := _QUERY.search(name)) else None
-
-
-def asked_in(records: Records) -> Callable[[Path], list[str]]:
-    """Gives the ids of the query that a file answers."""
-    asked: dict[int | None, list[str]] = {}
-    for question in records.questions:
-        asked.setdefault(question.query, []).append(question.id)
-    return lambda path: asked.get(query_of(path.name), [])
 
 
 def is_query_file(path: Path) -> bool:

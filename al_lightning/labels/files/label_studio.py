@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from al_lightning.labels.files.controls import CONTROL, TYPED, Choice, Region, Text
-from al_lightning.labels.files.tables import FileFaults, ForeignFile, Table
+from al_lightning.formats.tables import Table
+from al_lightning.formats.text import FileFaults, ForeignFile
 from al_lightning.tasks.base import Value
-from al_lightning.tasks.spelling import loose
+from al_lightning.formats.spelling import loose
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
 _MODEL_VERSION = "al-lightning"  # a project shows the predictions of one version only
@@ -34,6 +35,7 @@ class Annotation(NamedTuple):
         number: Unique within one install. ``unique_id`` is so everywhere, but flat exports lack it.
         user: The number of an ``annotator`` who is named by an address.
         flat: Whether it is from JSON-MIN or CSV, which leave out cancelled annotations and reviews.
+        text: That of its task, if it has one.
     """
 
     id: str
@@ -50,6 +52,7 @@ class Annotation(NamedTuple):
     is_truth: bool
     is_rejected: bool
     flat: bool
+    text: str | None
 
 
 class Export(NamedTuple):
@@ -116,7 +119,7 @@ def read_json(path: Path, text: str) -> Export:
 def read_table(table: Table) -> Export:
     """Read a CSV export, which is JSON-MIN with its lists as JSON text."""
     annotations: list[Annotation] = []
-    for number, row in table.rows.items():
+    for number, row in table.records().items():
         record = {name.replace(" ", "_"): cell for name, cell in row.items()}
         annotations += _flat(record, f"row {number}")
     return Export(annotations)
@@ -161,18 +164,20 @@ def seconds(time: Any) -> float:
 
 def _annotations(record: dict[str, Any], place: str) -> Iterator[Annotation]:
     if isinstance(record.get("task"), dict):
-        id_, own = record["task"]["data"][KEY], [record]
+        data, own = record["task"]["data"], [record]
     elif KEY not in record:
-        id_, own = record["data"][KEY], record.get("annotations") or record.get("completions") or []
+        data, own = record["data"], record.get("annotations") or record.get("completions") or []
     else:
         yield from _flat(record, place)
         return
+    if KEY not in data:
+        raise KeyError(KEY)
     for annotation in own:
         given = defaultdict(list)
         for result in annotation.get("result") or []:
             for each in _results(result.get("value", {})):
                 given[result["from_name"]].append(each)
-        yield _annotation(annotation, str(id_), place, dict(given), flat=False)
+        yield _annotation(annotation, data, place, dict(given), flat=False)
 
 
 def _results(value: dict[str, Any]) -> list[Any]:
@@ -205,11 +210,11 @@ def _flat(record: dict[str, Any], place: str) -> Iterator[Annotation]:
             given[tag] = results
     # Without an annotation, the other fields are the task's own data.
     if record.get("annotation_id") or record.get("annotator") or CONTROL in given:
-        yield _annotation(record, str(record[KEY]), place, given, flat=True)
+        yield _annotation(record, record, place, given, flat=True)
 
 
 def _annotation(
-    fields: dict[str, Any], id_: str, place: str, given: dict[str, list[Any]], *, flat: bool
+    fields: dict[str, Any], data: dict[str, Any], place: str, given: dict[str, list[Any]], *, flat: bool
 ) -> Annotation:
     name = fields.get("annotator" if flat else "completed_by")
     user = name.get("id") if isinstance(name, dict) else None
@@ -223,7 +228,7 @@ def _annotation(
         is_rejected = bool(reviews) and reviews[-1].get("accepted") is False
     times = [fields.get("updated_at"), *(review.get("created_at") for review in reviews)]
     return Annotation(
-        id_,
+        str(data[KEY]),
         place,
         given,
         number=_text(fields.get("annotation_id" if flat else "id")),
@@ -237,6 +242,7 @@ def _annotation(
         is_truth=str(fields.get("ground_truth")).lower() == "true",
         is_rejected=is_rejected,
         flat=flat,
+        text=data["text"] if isinstance(data.get("text"), str) else None,
     )
 
 

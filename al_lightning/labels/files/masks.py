@@ -25,7 +25,10 @@ class MaskNames:
         self._ids: dict[str, str] = {}
         self._aliases: dict[str, list[str]] = defaultdict(list)
         asked = job.records.asked
-        for id_ in dict.fromkeys([*asked, *others]):
+        # A mask keeps the name that its query gave it, although its example may have moved since.
+        queries = dict.fromkeys(question.query for question in job.records.questions)
+        posed = [id_ for query in queries for id_ in job.records.ids_in(query).values()]
+        for id_ in dict.fromkeys([*posed, *asked, *others]):
             self._ids.setdefault(_key(_plain(id_)), id_)
             self._ids[_key(_hashed(id_))] = id_
             file = job.shown(id_).file if id_ in asked else None

@@ -1,18 +1,14 @@
 """Answers as the cells of a table."""
 
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Sequence
+from typing import cast
 
-from al_lightning.tasks import Task
+from al_lightning.formats.conll import Sentence
+from al_lightning.formats.spelling import SKIP_WORDS, Names, loose
+from al_lightning.labels.files.controls import Region, Typed
+from al_lightning.tasks import Tagging, Task
 from al_lightning.tasks.base import Value
-from al_lightning.tasks.spelling import SKIP_WORDS, Names
-
-# Marks that can't group thousands.
-_DECIMAL_COMMA, _DECIMAL_POINT = (
-    re.compile(rf"\d{mark}(\d\d?|\d{{4,}})(?![\d,.])|(?<![\d.,])0{mark}\d") for mark in (",", r"\.")
-)
-_THREE_DIGITS = re.compile(r"(?<![\d.,])([1-9]\d{0,2})([.,])(\d{3})(?![\d.,])")
 
 
 def cell_of(task: Task, value: Value) -> str | float:
@@ -28,7 +24,11 @@ def label_test(task: Task) -> Callable[[str], bool]:
     def is_label(cell: str) -> bool:
         if task.has_one_class or task.item == "pixel":
             return bool(names.matches(cell))
-        if task.has_classes and not names.matches(re.split(r"[|;,\s]", cell.strip())[0]):
+        if (
+            task.has_classes
+            and "[" not in cell
+            and not names.matches(re.split(r"[|;,\s]", cell.strip())[0])
+        ):
             return bool(names.matches(cell)) or cell.strip().casefold() == "none"
         try:
             task.read(cell)
@@ -39,32 +39,40 @@ def label_test(task: Task) -> Callable[[str], bool]:
     return is_label
 
 
-def decimal_reader(cells: Iterable[str], separator: str = ",") -> Callable[[str], str]:
-    """Where some ``cells`` have decimal commas, 1,250 has one too, and 1.250 is in doubt.
+def tags_of(task: Task, sentence: Sentence, text: str | None) -> Typed:
+    """A sentence's answer about ``text``, whose words another program may have split further.
 
-    Spreadsheets separate with semicolons where the decimal mark is a comma. So in such a file,
-    1.250 is in doubt too, unless another cell has a decimal point for sure.
-
-    >>> decimal_reader(["3,5"])("1,250"), decimal_reader(["3.5"], ";")("1.250")
-    ('1.250', '1.250')
+    Raises:
+        ValueError: With the fault, as half a sentence.
     """
+    words, tags = sentence.words, sentence.tags
+    given = list(dict.fromkeys(filter(None, tags)))
+    if len(given) == 1 and loose(given[0]) in SKIP_WORDS and task.read(given[0]) is None:
+        return given[0]
+    if "" in tags:
+        raise ValueError(f"the word {words[tags.index('')]!r:.80} has no tag. Give each word one")
+    cell = joined_tags(task, tags)
+    if text is None or words == text.split():
+        return cell
+    if squeezed(text) != squeezed(*words):
+        raise ValueError(f"its words are not those of the example, {text!r:.200}. Restore them")
+    places, starts = [at for at, letter in enumerate(text) if not letter.isspace()], [0]
+    for word in words:
+        starts.append(starts[-1] + len(squeezed(word)))
+    return tuple(
+        Region(places[starts[first]], places[starts[stop] - 1] + 1, type_)
+        for first, stop, type_ in cast(Tagging, task).spans(task.read(cell))
+    )
 
-    def settled(number: re.Match[str]) -> str:
-        whole, mark, rest = number.groups()
-        if not has_commas:
-            raise ValueError(
-                f"the mark in {number[0]!r} could group thousands or be a decimal one. Write "
-                f"{whole}{rest} or {whole}{mark}{rest}0"
-            )
-        if mark == ".":
-            raise ValueError(
-                f"{number[0]!r} could mean {whole}{rest} or {whole},{rest}, since this file has "
-                "decimal commas. Write one of those"
-            )
-        return f"{whole}.{rest}"
 
-    cells = list(cells)
-    has_commas = any(map(_DECIMAL_COMMA.search, cells))
-    if has_commas or (separator == ";" and not any(map(_DECIMAL_POINT.search, cells))):
-        return partial(_THREE_DIGITS.sub, settled)
-    return str
+def joined_tags(task: Task, tags: Sequence[str]) -> str:
+    """As a cell holds them."""
+    return ("|" if any(" " in name for name in task.classes.names) else " ").join(tags)
+
+
+def spelt_tags(task: Task, value: Value) -> list[str]:
+    return [task.spell([tag]) for tag in value]
+
+
+def squeezed(*texts: str) -> str:
+    return "".join("".join(texts).split())

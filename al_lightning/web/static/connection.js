@@ -91,6 +91,7 @@ export class Connection extends EventTarget {
     for (const fields of replies) {
       this.#order = Math.max(this.#order + 1, Date.now());
       const reply = { ...fields, annotator: this.annotator, key: randomKey(), order: this.#order };
+      reply.data_changes = this.job.data_changes; // by the time it arrives, its id may have moved
       stored(() => localStorage.setItem(OUTBOX + reply.key, JSON.stringify(reply)));
       this.#outbox.push(reply);
     }

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from al_lightning.cli.text_table import list_texts
-from al_lightning.labels.files.tables import FileFaults
+from al_lightning.formats.text import FileFaults
+from al_lightning.sources import Texts
 from al_lightning.tasks import Classification
 from tests import spreadsheets
 
@@ -15,11 +15,10 @@ ROWS = [
 ]
 
 
-def listing(content, **options):
+def listing(content, *, is_test=False, **options):
     Path("texts.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    columns = {"text_column": "text", "id_column": None, "label_column": None}
     task = Classification.of(["cat", "dog"])
-    ids, texts, labels = list_texts(Path("texts.csv"), task, **columns | options)
+    ids, texts, labels, *_ = Texts(**options).listing(Path("texts.csv"), task, is_test=is_test)
     return dict(zip(ids, texts, strict=True)), {ids[at]: label for at, label in labels.items()}
 
 

@@ -9,8 +9,9 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from al_lightning.formats.numbers import bare_number
+
 SKIP_WORDS = ("skip", "(skip)")  # the second serves where a class is itself named "skip"
-_NUMBER = re.compile(r"[+-]?\d+([.,]0*|\.\d+)?(e[+-]?\d{1,3})?")
 _FORMULA = re.compile(r"\s*[=+\-@]|['\t\r]")
 _MONTH = (
     "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|t?ember|ober)?"
@@ -23,7 +24,6 @@ _CONVERTED = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d{1,3}|[1-9]\d{14}0+([.,]0+)?", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([., ]\d{3})+")
 _DIGITS_KEPT = 15
 
 
@@ -61,8 +61,20 @@ def loose(text: str) -> str | Decimal:
     >>> loose(" Cat ") == loose("ｃａｔ") == loose("cat") and loose("007") == loose("7.0")
     True
     """
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).lstrip("' ")
-    return Decimal(folded.replace(",", ".")) if _NUMBER.fullmatch(folded) else folded
+    return _readings(text)[0]
+
+
+def folded(text: str) -> str:
+    """Likewise, with no regard for numbers."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).lstrip("' ")
+
+
+def _readings(text: str) -> list[str | Decimal]:
+    """The numbers that ``text`` may be, with a decimal point first, or else the folded text."""
+    text = folded(text)
+    digits = re.sub(r"(?<=\d) (?=\d{3}\b)", "", text)
+    numbers = [bare_number(digits, mark) for mark in ".,"]
+    return [*dict.fromkeys(number for number in numbers if number is not None)] or [text]
 
 
 class Names:
@@ -80,18 +92,19 @@ class Names:
         return [cell] if cell in self._names else self.alike(cell)
 
     def alike(self, cell: str) -> list[str]:
-        return self._loose.get(loose(cell), [])
+        """The names that ``cell`` spells loosely.
+
+        >>> Names(["1", "10", "1000"]).alike("1,000")
+        ['1000', '1']
+        """
+        return [name for key in _readings(cell) for name in self._loose.get(key, ())]
 
     def origins(self, cell: str) -> list[str] | None:
         """The names that a spreadsheet may have shown as ``cell``, if its number is in doubt.
 
         >>> Names(["123456789012", "123457000000", "9"]).origins("1.23457E+11")
         ['123456789012', '123457000000']
-        >>> Names(["1", "1000"]).origins("1,000")
-        ['1', '1000']
         """
-        if _GROUPED.fullmatch(cell) and cell not in self._names:
-            return self.alike(cell) + self.alike(re.sub(r"\D", "", cell))
         if not looks_rounded(cell) or not isinstance(number := loose(cell), Decimal):
             return None
         last_digit = max(int(number.as_tuple().exponent), number.adjusted() + 1 - _DIGITS_KEPT)

@@ -1,0 +1,58 @@
+"""Reading a text file, and saying what is wrong with one."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class FileFaults(ValueError):
+    """Everything that is wrong with one or more files, a line each."""
+
+    SHOWN = 200
+
+    def __init__(self, faults: Sequence[str]) -> None:
+        super().__init__(list(faults))
+        self.faults = list(faults)
+
+    def __str__(self) -> str:
+        hidden = len(self.faults) - self.SHOWN
+        return "\n".join(self.faults[: self.SHOWN] + [f"... and {hidden} more."] * (hidden > 0))
+
+
+class ForeignFile(FileFaults):
+    """A file that is not of the kind that was expected, rather than a faulty one of that kind."""
+
+
+def read_lines(path: Path, *, limit: float = math.inf, strict: bool = True) -> Iterator[str]:
+    """The lines of a UTF-8 file of at most ``limit`` bytes, each with its line break.
+
+    Unless it is ``strict``, bytes that aren't UTF-8 become U+FFFD.
+    """
+    if (size := path.stat().st_size) > limit:
+        problem = f"{size / 1e6:.0f} MB is over the limit of {limit / 1e6:.0f} MB. Split the file"
+        raise FileFaults([f"{path}: {problem}."])
+    try:
+        errors = "surrogateescape" if strict else "replace"
+        file = path.open(encoding="utf-8-sig", errors=errors, newline="")
+    except PermissionError as error:
+        cure = "If it is open in Excel or another program, close it there. Otherwise check its"
+        raise FileFaults([f"{path} can't be read. {cure} permissions."]) from error
+    with file:
+        is_empty, start = True, file.buffer.peek(4)  # type: ignore[attr-defined]
+        if path.suffix.lower() in WORKBOOK_SUFFIXES or start.startswith(_WORKBOOK_MAGIC):
+            raise FileFaults([f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8."])
+        for number, line in enumerate(file, start=1):
+            if "\0" in line:
+                problem = "not UTF-8 text, or half saved. Save it again as CSV UTF-8"
+                raise FileFaults([f"{path}: {problem}."])
+            if not line.isascii() and _UNDECODED.search(line):
+                raise FileFaults([f"{path}, line {number}: not UTF-8. Save it as CSV UTF-8."])
+            is_empty = is_empty and not line.strip()
+            yield line
+    if is_empty:
+        raise ForeignFile([f"{path}: the file is empty, perhaps half saved. Save it again."])

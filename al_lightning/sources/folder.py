@@ -1,0 +1,147 @@
+"""``data=folder``: image files, whose ids are their paths below the folder."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+import warnings
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import override
+
+from al_lightning._strings import Strings
+from al_lightning.formats.text import FileFaults
+from al_lightning.models.hub import check_exists
+from al_lightning.sources.base import BackboneSource, Listing, Piece
+from al_lightning.sources.starting_labels import read_starting_labels
+from al_lightning.tasks import Task
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from al_lightning.models.backbone import Backbone
+
+SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".jp2", ".pgm", ".png"}
+SUFFIXES |= {".apng", ".pbm", ".ppm", ".tga", ".tif", ".tiff", ".webp"}
+# These need a plugin for Pillow, or another program. They are listed so that they are named.
+_OTHER_IMAGES = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".heic", ".heif", ".hif", ".jxl"}
+_OTHER_IMAGES |= {".nef", ".orf", ".psd", ".raf", ".rw2", ".svg"}
+
+
+@dataclass
+class ImageFolder(BackboneSource):
+    name: str = "folder"
+    backbone: str = "timm/resnet18.a1_in1k"
+    image_size: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.shows_files = True
+
+    @override
+    def read(self, task: Task, output: Path) -> tuple[Listing, Listing | None]:
+        test = self.file("test") if self.test else None
+        ours = [output, Path(self.answers).expanduser(), *([test] if test else [])]
+        pool = list_images(self.file("path"), without=ours)
+        tested = _test_images(test, task) if test else None
+        check_exists("image", self.backbone)
+        return pool, tested
+
+    @override
+    def pieces(self, task: Task, device: str | None) -> Iterator[Piece]:
+        path = self.file("path")
+        listing = _listing({path.name: str(path)}) if path.is_file() else list_images(path)
+        return self._embedded(iter([listing]), device)
+
+    @override
+    def match_keys(self, *listings: Listing) -> list[np.ndarray]:
+        """Only files of a size that both listings have are read."""
+        import numpy as np
+
+        keys = [np.array([Path(file).stat().st_size for file in each.shown]) for each in listings]
+        shared = np.intersect1d(keys[0], keys[1])
+        for own, listing in zip(keys, listings, strict=True):
+            for at in np.flatnonzero(np.isin(own, shared)).tolist():
+                own[at] = hash(listing.content(at))
+        return keys
+
+    @override
+    def _new_backbone(self, pool: Listing, **options: Any) -> Backbone:
+        from al_lightning.models.backbone import Backbone
+
+        size = self.image_size
+        return Backbone.for_images(self.backbone, pool.shown, self._cache, size=size, **options)
+
+
+def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
+    """Every image at any depth, except in hidden folders and those named ``without``.
+
+    Links are followed last, and only to what has not been seen, so that no image is there twice.
+    """
+    if not root.is_dir():
+        raise NotADirectoryError(f"{root} is not a folder. Give the folder that holds the images.")
+    seen, found = (
+        {os.path.realpath(path) for path in without if path.resolve() != root.resolve()},
+        {},
+    )
+    waiting = deque([(str(root), os.path.realpath(root), "", True)])
+    while waiting:
+        path, real, id_, is_folder = waiting.popleft()
+        if real in seen:
+            continue
+        seen.add(real)
+        if is_folder:
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+                if entry.name.startswith((".", "__MACOSX")):
+                    continue
+                is_link, name = entry.is_symlink(), f"{id_}/{entry.name}".lstrip("/")
+                target = os.path.realpath(entry) if is_link else real + os.sep + entry.name
+                add = waiting.append if is_link else waiting.appendleft
+                add((entry.path, target, name, entry.is_dir()))
+        elif Path(id_).suffix.lower() not in SUFFIXES | _OTHER_IMAGES:
+            pass
+        elif any("\ud800" <= letter <= "\udfff" for letter in path):
+            warnings.warn(f"{path!a} is left out: its name isn't UTF-8.", stacklevel=2)
+        elif not Path(path).is_file():
+            warnings.warn(f"{path} is left out: it leads to no file.", stacklevel=2)
+        else:  # macOS and Linux spell accents differently
+            found[unicodedata.normalize("NFC", id_)] = str(Path(path))
+    if not found:
+        raise ValueError(f"{root} holds no images. These count: {', '.join(sorted(SUFFIXES))}.")
+    return _listing(found)
+
+
+def _listing(files: dict[str, str]) -> Listing:
+    ids = sorted(files)
+    paths = Strings(map(files.__getitem__, ids))
+    return Listing(Strings(ids), paths, {}, lambda at: Path(paths[at]).read_bytes())
+
+
+def _test_images(root: Path, task: Task) -> Listing:
+    """Their labels are in a file in their folder, or else are the names of its subfolders."""
+    images, path, faults = list_images(root), root / "labels.csv", {}
+    if path.is_file():
+        images.labels.update(read_starting_labels(path, images, task)[0])
+        if unlabeled := [id_ for at, id_ in enumerate(images.ids) if at not in images.labels]:
+            raise ValueError(f"{path} has no label for {unlabeled!s:.200}. Add one, or `skip`.")
+        return images
+    if not task.has_one_class:
+        raise FileNotFoundError(
+            f"The test images need a file {path}, with each one's path below that folder as "
+            "`id`, and its `label`."
+        )
+    for at, id_ in enumerate(images.ids):
+        folder, slash, _ = id_.partition("/")
+        try:
+            if not slash:
+                raise ValueError("a test image must lie in a subfolder named after its class")
+            images.labels[at] = task.read(folder)
+        except ValueError as fault:
+            faults[folder] = f"{root / folder}: {fault}."
+    if faults:
+        raise FileFaults(list(faults.values()))
+    return images

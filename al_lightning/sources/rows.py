@@ -1,0 +1,86 @@
+"""What the kinds of data in rows share: their columns of ids and labels, and their numbers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from al_lightning._strings import Mapped, Strings
+from al_lightning.formats.numbers import UNKNOWN, decimal_mark
+from al_lightning.formats.tables import Table, column_name
+from al_lightning.formats.text import FileFaults
+from al_lightning.labels.ids import NameIndex
+from al_lightning.sources.base import Source
+from al_lightning.sources.label_columns import LabelColumns
+from al_lightning.tasks import Task
+
+MAX_BYTES = 500_000_000  # of a file whose cells are kept in memory
+_MARKS = {"point": ".", "comma": ",", None: UNKNOWN}
+
+
+@dataclass
+class RowSource(Source):
+    id_column: str | None = None
+    label_column: str | None = None
+    decimal: str | None = None
+
+    @property
+    def _id(self) -> str:
+        return column_name(self.id_column or self.reading.get("id_column") or "id")
+
+    @property
+    def _label(self) -> str:
+        return column_name(self.label_column or "label")
+
+    def _given_ids(self, table: Table) -> Strings | None:
+        """The table's own ids, if it has a column of them."""
+        if self.id_column:
+            table.require("data.id_column", self._id)
+        return (
+            Strings(map(str.strip, table.columns[self._id])) if self._id in table.columns else None
+        )
+
+    def _label_columns(
+        self, task: Task, table: Table, *, is_test: bool, others: Iterable[str] = ()
+    ) -> LabelColumns:
+        """A pool needs none, but a name that the test set lacks too is misspelt."""
+        found = LabelColumns(task, table, self._label, {self._id, *others})
+        is_needed = is_test or (self.label_column and not self.test)
+        if is_needed and (self.label_column or not found.names):
+            table.require("data.label_column", self._label)
+        return found
+
+    def _mark(self, columns: Iterable[Sequence[str]], separator: str) -> str:
+        """The setting's, the file's own, or the one saved for a file with this separator."""
+        mark = _MARKS[self.decimal] or (decimal_mark(columns, separator) if separator else ".")
+        is_alike = self.reading.get("separator") == separator and self.reading.get("decimal")
+        return self.reading["decimal"] if mark not in (".", ",") and is_alike else mark
+
+
+def check_ids(table: Table, ids: Sequence[str]) -> None:
+    rows = table.rows
+    problems = [(rows[at], "is empty") for at, id_ in enumerate(ids) if not id_] + [
+        (rows[later], f"{ids[first]!r} is also that of row {rows[first]}")
+        for first, later in NameIndex(ids).repeats()
+        if ids[first]
+    ]
+    if problems:
+        raise FileFaults(
+            [
+                f"{table.source}, row {row}: the id {problem}. Give each row its own."
+                for row, problem in sorted(problems)
+            ]
+        )
+
+
+def row_texts(table: Table) -> Sequence[str]:
+    """Each row as people are shown it: a line of "column: value" for each column."""
+
+    def lines(at: int) -> Iterator[str]:
+        for name, column in table.columns.items():
+            yield f"{name}: {' '.join(column[at].split())}".rstrip()
+
+    return Mapped(lambda at: "\n".join(lines(at)), range(len(table.rows)))
+
+
+def as_text(cell: str) -> str:
+    """Stores hold hashes of these."""
+    return cell.replace("\r\n", "\n").strip()

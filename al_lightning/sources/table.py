@@ -1,0 +1,176 @@
+"""``data=table``: rows of numbers and categories, in a CSV or Parquet file."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from typing_extensions import override
+
+from al_lightning._strings import Strings, compact
+from al_lightning.features.stored import as_features, stacked
+from al_lightning.formats.numbers import witnesses
+from al_lightning.formats.tables import Table, column_name, read_table, table_pieces
+from al_lightning.formats.text import FileFaults
+from al_lightning.models.table_encoding import (
+    categories,
+    category,
+    encode,
+    fit_encoding,
+    warn_of_strange_columns,
+)
+from al_lightning.sources.base import Listing, Piece
+from al_lightning.sources.rows import MAX_BYTES, RowSource, check_ids, row_texts
+from al_lightning.tasks import Task
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
+
+
+@dataclass
+class TableRows(RowSource):
+    copies_by_chance: ClassVar[bool] = True
+
+    name: str = "table"
+    ignore: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+
+    @override
+    def read(self, task: Task, output: Path) -> tuple[Listing, Listing | None]:
+        ignored, categorical = ([*map(column_name, own)] for own in (self.ignore, self.categorical))
+        every = self._table("path")
+        columns = self._label_columns(task, every, is_test=False, others=categorical)
+        self._cells = cells = every.without([self._id, *columns.all])
+        cells.require("data.ignore", *ignored)
+        cells.require("data.categorical", *categorical)
+        self._earlier_mark, mark = (
+            self.reading.get("decimal"),
+            self._own_mark(every, task, columns.all),
+        )
+        labels = columns.read(mark, is_test=False, has_gaps=True)
+        if (ids := self._given_ids(every)) is not None:
+            check_ids(every, ids)
+        self._has_ids = ids is not None
+        encoding = fit_encoding(cells.without(ignored), mark, categorical)
+        self.reading |= {"encoding": encoding, "separator": every.separator, "decimal": mark}
+        self.reading |= {"id_column": self.id_column, "label_columns": columns.all}
+
+        def features(table: Table, mark: str) -> object:
+            return stacked((encode(encoding, p, mark) for p in table.parts()), output / "features")
+
+        content = partial(_content, cells, mark)
+        pool = Listing(
+            ids or content_ids(cells.parts(), mark),
+            row_texts(cells),
+            labels,
+            content,
+            features(cells, mark),
+        )
+        if not self.test:
+            return pool, None
+        every = self._table("test")
+        columns = self._label_columns(task, every, is_test=True, others=categorical)
+        mark, numbers = self._own_mark(every, task, columns.all), compact(range(len(every.rows)))
+        labels, rows = columns.read(mark, is_test=True, has_gaps=False), features(every, mark)
+        warn_of_strange_columns(encoding, next(every.parts()), mark)
+        ids = every.columns.get(self._id) if self._has_ids else None
+        return pool, Listing(
+            Strings(map(str.strip, ids)) if ids else numbers, numbers, labels, str, rows
+        )
+
+    @override
+    def misread(self, pool: Listing) -> Listing | None:
+        mark = self.reading["decimal"]
+        other, earlier = "." if mark == "," else ",", self._earlier_mark
+        if earlier is not None and (earlier == ",") == (mark == ","):
+            return None
+        ids = pool.ids if self._has_ids else content_ids(self._cells.parts(), other)
+        return pool._replace(ids=ids, content=partial(_content, self._cells, other))
+
+    @override
+    def pieces(self, task: Task, device: str | None) -> Iterator[Piece]:
+        """The file is read once for its decimal mark, and once more if it needs ids."""
+        encoding, keys = (
+            self.reading["encoding"],
+            [self._id, *self.reading.get("label_columns", ())],
+        )
+        names = [entry["name"] for entry in encoding]
+
+        def tables() -> Iterator[Table]:
+            found = table_pieces(self.file("path"), keys=names, used=keys)
+            return (table.without([""]) for table in _checked_for_totals(found) if len(table.rows))
+
+        if (first := next(tables(), None)) is None:
+            return
+        seen: dict[str, list[str]] = {name: [] for name in first.without(keys).columns}
+        for table in tables():
+            for name, cells in seen.items():
+                cells += witnesses(table.columns[name], len(cells))
+        mark, start = self._mark(seen.values(), first.separator), 0
+        made = None
+        if self._given_ids(first) is None:
+            made = content_ids((table.without(keys) for table in tables()), mark)
+        for table in tables():
+            inputs = as_features(encode(encoding, table, mark))
+            if start == 0:
+                warn_of_strange_columns(encoding, table, mark)
+            ids = made[start : start + len(table.rows)] if made else self._given_ids(table)
+            start += len(table.rows)
+            yield Piece(ids or [], row_texts(table.without(keys)), inputs)
+
+    def _table(self, key: str) -> Table:
+        table = read_table(self.file(key), used=[self._id, self._label], limit=MAX_BYTES)
+        if not len(table.rows):
+            raise ValueError(f"{table.source} has no rows below its header.")
+        (table,) = _checked_for_totals([table.without([""])])
+        return table
+
+    def _own_mark(self, table: Table, task: Task, label_columns: list[str]) -> str:
+        """Ids and classes such as 2,0 are no numbers."""
+        others = [self._id, *(label_columns if task.has_classes else ())]
+        return self._mark(table.without(others).columns.values(), table.separator)
+
+
+def _checked_for_totals(tables: Iterable[Table]) -> Iterator[Table]:
+    """Passes the pieces on, and refuses a last row that alone is called "Total"."""
+    count, last = 0, None
+    for table in tables:
+        if len(table.rows):
+            first = next(iter(table.columns.values()))
+            count += len(first.matching(f"(?i)^{_TOTAL.pattern}$", most=2))
+            last = table.rows[-1] if _TOTAL.fullmatch(first[-1]) else None
+        yield table
+    if last is not None and count == 1:
+        raise FileFaults(
+            [f"{table.source}, row {last}: this looks like a row of totals. Delete it."]
+        )
+
+
+def _content(table: Table, mark: str, at: int) -> str:
+    """A row's values, whatever the order of the columns and the spelling of the numbers."""
+    values = {name: category(column[at], mark) for name, column in table.columns.items()}
+    return json.dumps(values, sort_keys=True)
+
+
+def content_ids(parts: Iterable[Table], mark: str) -> Sequence[str]:
+    """Ids that stay when rows are sorted or added. Stores hold them. Copies are numbered."""
+    contents = (content.encode() for part in parts for content in _contents(part, mark))
+    hashes = np.fromiter((int.from_bytes(hashlib.sha256(c).digest()[:8]) for c in contents), "u8")
+    order, copies = hashes.argsort(kind="stable"), np.empty(len(hashes), np.int64)
+    copies[order] = np.arange(1, len(order) + 1) - np.searchsorted(hashes[order], hashes[order])
+    pairs = zip(map(int, hashes), map(int, copies), strict=True)
+    return Strings(f"r{own:016x}-{copy}" if copy > 1 else f"r{own:016x}" for own, copy in pairs)
+
+
+def _contents(table: Table, mark: str) -> Iterator[str]:
+    """The ``_content`` of each row, but a column at a time, which is faster."""
+    quoted, entries = json.encoder.encode_basestring_ascii, []
+    for name in sorted(table.columns):
+        values, places = categories(table.columns[name], mark)
+        spelt = [f"{quoted(name)}: {quoted(value)}" for value in values]
+        entries.append(map(spelt.__getitem__, places.tolist()))
+    return ("{" + ", ".join(row) + "}" for row in zip(*entries, strict=True))
