@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from al_lightning.robust import RobustLoss
     from al_lightning.web.oracle import BrowserOracle
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ActiveDataModule",
     "ActiveLearning",

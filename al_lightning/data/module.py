@@ -55,8 +55,9 @@ class ActiveDataModule(LightningDataModule):
             integer answer names its class. For regression, they name the outputs.
         ids: A stable key for each example, so that stored labels survive a change of order.
         target_key: The label's position in a tuple or key in a dict, if it isn't found.
-        fingerprint: A function from an index to that example's content, as text or bytes. A run
-            warns when some asked examples have changed, and stops when most have.
+        fingerprint: A function from an index to that example's content, as text or bytes. By
+            default it is the oracle's ``texts`` or ``files``. An answer follows its content to
+            another id. A run warns when some asked examples are edited, and stops when most are.
         **loader_options: ``num_workers``, ``collate_fn`` and other ``DataLoader`` options.
     """
 

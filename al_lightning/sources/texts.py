@@ -135,7 +135,8 @@ class Texts(RowSource, BackboneSource):
                 table = Table.of_rows(path, [*table.columns], rows, table.separator)
             yield table
         if empty:
-            warnings.warn(f"{path}: {len(empty)} rows without text are left out, the first in row " f"{empty[0]}.", stacklevel=2)
+            which = f"{len(empty)} rows without text are left out, the first in row {empty[0]}"
+            warnings.warn(f"{path}: {which}.", stacklevel=2)
 
 
 def _conll_tables(path: Path, task: Task, limit: float, *, trusts_blanks: bool) -> Iterator[Table]:

@@ -25,10 +25,13 @@ def pictures():
     return TensorDataset(inputs.repeat(1, 2)[:, None, None].repeat(1, 1, 10, 1), targets)
 
 
-def test_wandb_gets_the_axis_the_curves_and_the_tables(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"log_examples": True}])
+def test_wandb_gets_the_axis_the_curves_and_the_tables(tmp_path, options):
     logger = WandbLogger(save_dir=tmp_path, offline=True)
     data = {"train": pictures(), "val": pictures(), "classes": ["ant", "bee", "cat"]}
-    run = Run(model=OnPictures(), data=data, logger=logger, log_every_n_steps=1).fit()
+    run = Run(
+        model=OnPictures(), data=data, selection=options, logger=logger, log_every_n_steps=1
+    ).fit()
     assert wandb.run is logger.experiment  # the user's run is still open
     wandb.finish()
 
@@ -50,8 +53,9 @@ def test_wandb_gets_the_axis_the_curves_and_the_tables(tmp_path):
         assert [cells["label"] for cells in table] == [
             data["classes"][index % 3] for index in record.queried
         ]
-        assert all(cells["image"] for cells in table)
+        assert {bool(cells.get("image")) for cells in table} == {bool(options)}
         assert all((cells["prediction"] is None) == (record.round == 0) for cells in table)
+    assert bool([*files.rglob("*.png")]) == bool(options)
     assert all(isinstance(cells["score"], float) for cells in table)
 
 

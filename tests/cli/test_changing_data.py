@@ -298,3 +298,14 @@ def test_only_its_owner_can_read_a_worker_s_answers():
     (mailbox := Mailbox()).send(["secret"])
     assert stat.S_IMODE(mailbox._path.stat().st_mode) == 0o600
     assert json.loads(mailbox._path.read_text()) == ["secret"]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_wandb_gets_rows_only_on_request(asked):
+    write(
+        "t.csv",
+        [row | {"name": "Secret", "label": ("low", "high")[row["x"] % 2]} for row in rows(6)],
+    )
+    call(f"{JOB} budget=6 logger=wandb logger.offline=true" + " log_examples=true" * asked)
+    files = (path for path in Path("outputs/t/wandb").rglob("*") if path.is_file())
+    assert any(b"Secret" in path.read_bytes() for path in files) == asked

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from al_lightning.formats.text import FileFaults
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.controls import Choice, control_of
-from al_lightning.formats.text import FileFaults
 from al_lightning.tasks import Classification, Regression
 from tests import spreadsheets
 from tests.labels.answer_folder import Folder, annotation, memory_job, tasks

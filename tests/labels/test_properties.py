@@ -20,7 +20,7 @@ from al_lightning.oracles.files import FileOracle
 from al_lightning.tasks import Classification
 from tests import spreadsheets
 from tests.cli.command import call
-from tests.labels.answer_folder import TEXTS, Folder, annotation, tasks
+from tests.labels.answer_folder import TEXTS, Folder, annotation
 
 NAMES = ["cat", "1", "0", "1,000", "2.5", "a, b", "x|y", "=SUM(1)", "skip", "none", "é ü", "[0]"]
 NUMBERS = [0, 1, -5, 1.05, 1.25, 1.125, 12.345, 1250, 1e-7, -3.5e20, 123456.789]

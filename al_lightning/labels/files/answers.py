@@ -128,7 +128,8 @@ class AnswerReader:
             for id_, own in entries.items()
             for entry in own
             for row in history.get(id_, ())
-            if entry.annotator is not None and row.annotator == entry.annotator
+            if entry.annotator is not None
+            and row.annotator == entry.annotator
             and not entry.source.lists_suspects
             and self._task.current(row.value) not in (None, entry.label)
         }

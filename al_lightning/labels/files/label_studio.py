@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from al_lightning.labels.files.controls import CONTROL, TYPED, Choice, Region, Text
+from al_lightning.formats.spelling import loose
 from al_lightning.formats.tables import Table
 from al_lightning.formats.text import FileFaults, ForeignFile
+from al_lightning.labels.files.controls import CONTROL, TYPED, Choice, Region, Text
 from al_lightning.tasks.base import Value
-from al_lightning.formats.spelling import loose
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
 _MODEL_VERSION = "al-lightning"  # a project shows the predictions of one version only
@@ -214,7 +214,12 @@ def _flat(record: dict[str, Any], place: str) -> Iterator[Annotation]:
 
 
 def _annotation(
-    fields: dict[str, Any], data: dict[str, Any], place: str, given: dict[str, list[Any]], *, flat: bool
+    fields: dict[str, Any],
+    data: dict[str, Any],
+    place: str,
+    given: dict[str, list[Any]],
+    *,
+    flat: bool,
 ) -> Annotation:
     name = fields.get("annotator" if flat else "completed_by")
     user = name.get("id") if isinstance(name, dict) else None
