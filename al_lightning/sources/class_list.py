@@ -76,10 +76,11 @@ def read_names(given: Any, fewest: int) -> list[str]:
         return class_names(given, fewest)
     path = _file(given, "classes", "'data.classes=[cat,dog]'")
     lines = list(read_lines(path, limit=_MAX_BYTES))
-    return class_names(_under_header(path, lines) or _listed(path, lines), fewest)
+    names = _under_header(path, lines)
+    return class_names(_listed(path, lines) if names is None else names, fewest)
 
 
-def _under_header(path: Path, lines: list[str]) -> list[str]:
+def _under_header(path: Path, lines: list[str]) -> list[str] | None:
     """A class may be called "name" too, so a lone header must start a CSV file or follow a gap."""
     with suppress(ForeignFile):
         start, _, names = find_header(path, lines[:60], _HEADERS, ["description"])
@@ -93,7 +94,7 @@ def _under_header(path: Path, lines: list[str]) -> list[str]:
             table = read_table(path, keys=_HEADERS, used=["description"])
             cells = table.columns[next(name for name in _HEADERS if name in names)]
             return list(filter(None, map(str.strip, cells)))
-    return []
+    return None
 
 
 def _listed(path: Path, lines: list[str]) -> list[str]:

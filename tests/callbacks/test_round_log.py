@@ -55,7 +55,7 @@ def test_wandb_gets_the_axis_the_curves_and_the_tables(tmp_path, options):
         ]
         assert {bool(cells.get("image")) for cells in table} == {bool(options)}
         assert all((cells["prediction"] is None) == (record.round == 0) for cells in table)
-    assert bool([*files.rglob("*.png")]) == bool(options)
+    assert (picks["columns"][-1] == "text") == bool(options)
     assert all(isinstance(cells["score"], float) for cells in table)
 
 

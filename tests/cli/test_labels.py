@@ -73,13 +73,9 @@ def test_status_shows_annotators_and_disputes(capsys):
 
 def test_an_export_is_text_and_imports_as_nothing_new(capsys):
     call("labels export labels.db -o all.csv")
-    assert read("all.csv")[2] == {
-        "id": "'@2",
-        "label": "'=1+1",
-        "round": "0",
-        "source": "start",
-        "text": "",
-    }
+    row = read("all.csv")[2]
+    assert row.pop("text").startswith("[0.322275, ")
+    assert row == {"id": "'@2", "label": "'=1+1", "round": "0", "source": "start"}
     call("labels import labels.db all.csv")
     assert "Stored 0 new answers and 0 corrections" in capsys.readouterr().out
 

@@ -183,7 +183,7 @@ class Labels(Choice):
 
     @override
     def fits(self, is_name: Callable[[str], bool]) -> Callable[[Any], bool]:
-        former = (re.sub("^[BIESLU][-_]", "", name) for name in self.task.classes.former)
+        former = (re.sub("^[BIESLUMW][-_]", "", name) for name in self.task.classes.former)
         types = Names([*self.names(), *former])
         return lambda region: bool(types.matches(region.type))
 
