@@ -25,7 +25,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from benchmarks import harness
 from benchmarks.data import CACHE, ROOT
 
@@ -200,7 +200,7 @@ def waiting(job: str, answers: int) -> harness.Figures:
         _until_saved(page)
         seen = page.evaluate("seen")
         spent = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
-        with LabelingJob.of_store(command.store, "read") as stored:
+        with Ledger.of_store(command.store, "read") as stored:
             assert stored.store is not None
             timings = stored.store.facts()["timings"]
     training = [ms for ms, activity in seen["waits"] if activity in _IN_A_ROUND]
@@ -239,7 +239,7 @@ def killing(people: int, kills: int, of_command: int) -> harness.Figures:
         for page in pages:
             _until_saved(page)
         seen = [page.evaluate("seen") for page in pages]
-        with LabelingJob.of_store(command.store, "read") as stored:
+        with Ledger.of_store(command.store, "read") as stored:
             rows = stored.records.answers
     kept = {(row.key, row.id, row.value, row.annotator) for row in rows}
 

@@ -19,7 +19,7 @@ import torch
 
 from al_lightning._checks import check_version
 from al_lightning.labels.data_changes import check_ids, check_sums
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.migrations import from_version_1
 from al_lightning.labels.records import Records
 from al_lightning.tasks.classes import Classes
@@ -75,13 +75,13 @@ class Progress:
         return cls(**state)
 
 
-def job_state(job: LabelingJob, store: Path | None) -> dict[str, Any]:
+def job_state(job: Ledger, store: Path | None) -> dict[str, Any]:
     fingerprints = job.examples.sums() if job.examples else {}
     path = None if store is None else str(store.resolve())
     return _job_state(job.records, job.ids.size, fingerprints, path)
 
 
-def restore_job(job: LabelingJob, state: dict[str, Any]) -> None:
+def restore_job(job: Ledger, state: dict[str, Any]) -> None:
     """Add what only the checkpoint holds. The store has the last word."""
     records = job.caught_up(Records.from_plain(state["records"]))
     known, classes = records.known_ids(), Classes(records.class_changes)

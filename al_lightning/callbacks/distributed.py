@@ -10,7 +10,7 @@ import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from al_lightning.data.job_link import JobLink
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Records
 
 T = TypeVar("T")
@@ -28,12 +28,12 @@ class SharedJob:
         store: The path of the store, if there is one.
     """
 
-    def __init__(self, trainer: Trainer, link: JobLink, job: LabelingJob) -> None:
+    def __init__(self, trainer: Trainer, link: JobLink, job: Ledger) -> None:
         self.job = job
         self.store: Path | None = None
         self._trainer, self._link = trainer, link
 
-    def update(self, work: Callable[[LabelingJob], T], *, serve: Serve | None = None) -> T:
+    def update(self, work: Callable[[Ledger], T], *, serve: Serve | None = None) -> T:
         """Do ``work`` on rank 0, and bring the other ranks up to date. Every rank must call it."""
         job, alone = self.job, self._trainer.world_size == 1
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from al_lightning._checks import check_choice, check_count
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Round:
     suspects: list[int]
 
 
-def history(job: LabelingJob, last_round: int) -> list[Round]:
+def history(job: Ledger, last_round: int) -> list[Round]:
     """The records up to ``last_round``, those of earlier runs on the same store included."""
     ids = job.ids
     return [

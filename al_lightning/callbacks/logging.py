@@ -10,7 +10,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from al_lightning.callbacks.history import Round
-from al_lightning.labels.job import LabelingJob, ShownLabel
+from al_lightning.labels.ledger import Ledger, ShownLabel
 
 AXIS = "al/labeled"
 _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
@@ -18,7 +18,7 @@ _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
 say = rank_zero_only(tqdm.write)  # above any progress bar
 
 
-def log_round(trainer: Trainer, job: LabelingJob, record: Round, *, with_examples: bool) -> None:
+def log_round(trainer: Trainer, job: Ledger, record: Round, *, with_examples: bool) -> None:
     """Call on rank 0 only."""
     figures = "".join(f", {name} {value:.4g}" for name, value in record.metrics.items())
     say(f"Round {record.round}: {record.labeled} labels{figures}")
@@ -40,7 +40,7 @@ def log_round(trainer: Trainer, job: LabelingJob, record: Round, *, with_example
             logger.save()
 
 
-def _table(job: LabelingJob, rows: list[ShownLabel], with_examples: bool) -> Any:
+def _table(job: Ledger, rows: list[ShownLabel], with_examples: bool) -> Any:
     import wandb
 
     cells = []

@@ -14,8 +14,9 @@ from al_lightning.callbacks import distributed
 from al_lightning.callbacks.scope import SomeCandidates, WholePool
 from al_lightning.callbacks.shares import Shares
 from al_lightning.data.examples import Examples
-from al_lightning.features.embedding import Embedder, Embedding, joined
-from al_lightning.labels.job import LabelingJob
+from al_lightning.features.embedder import Embedder
+from al_lightning.features.embedding import Embedding, joined
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import TRAIN
 from al_lightning.propagation.prior import check_prior
 from al_lightning.propagation.propagator import MAX_INPUT_SIZE, Propagator
@@ -47,7 +48,7 @@ class PoolView:
         self,
         trainer: Trainer,
         embedder: Embedder,
-        job: LabelingJob,
+        job: Ledger,
         task: Task,
         untrained: Callable[[], AbstractContextManager[bool]],
         scope: WholePool,

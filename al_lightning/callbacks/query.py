@@ -13,7 +13,7 @@ from al_lightning.callbacks import distributed
 from al_lightning.callbacks.checkpoint import derive_seed, seed_all
 from al_lightning.callbacks.distributed import SharedJob
 from al_lightning.callbacks.pool_view import PoolView
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import AUDIT, RELABEL, TRAIN, QuestionRecord
 from al_lightning.oracles.base import Backlog, Oracle, ask, questions_of
 from al_lightning.selectors import Pool, Selector
@@ -158,7 +158,7 @@ class Queries:
             (starting if is_owed else others).append(question)
         return starting + others[: max(self._room() - len(starting), 0)]
 
-    def _ask(self, job: LabelingJob) -> None:
+    def _ask(self, job: Ledger) -> None:
         job.refresh()
         self._asked = {(question.id, question.query) for question in self._due()}
         ask(self._oracle, job, self._due())
@@ -184,7 +184,7 @@ class Queries:
         if (count := min(plan.audit - usable, self._room() - len(pending))) <= 0:
             return 0
 
-        def draw(job: LabelingJob) -> int:
+        def draw(job: Ledger) -> int:
             from al_lightning.quality.audit import draw_audit
 
             taken = [job.ids.index(id_) for id_ in (*drawn, *(q.id for q in pending))]
@@ -218,7 +218,7 @@ class Queries:
         if self._is_terminated():
             return 0
 
-        def pose(job: LabelingJob) -> int:
+        def pose(job: Ledger) -> int:
             query = job.next_query()
             again = self._second_opinions(*evidence, count) if evidence else []
             questions = [QuestionRecord(id_, query, round_, purpose=RELABEL) for id_ in again]
@@ -257,7 +257,7 @@ class Queries:
             return
         embedding, can_guess = view.for_selection()
 
-        def note(job: LabelingJob) -> None:
+        def note(job: Ledger) -> None:
             if not (can_guess and embedding and embedding.outputs is not None and job.store):
                 return
             indices = np.array([job.ids.index(question.id) for question in older])

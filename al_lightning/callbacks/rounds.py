@@ -32,8 +32,8 @@ from al_lightning.callbacks.scope import SomeCandidates, WholePool
 from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.loaders import Targets
-from al_lightning.features.embedding import Embed, Embedder
-from al_lightning.labels.job import LabelingJob
+from al_lightning.features.embedder import Embed, Embedder
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import AUDIT, RoundRecord
 from al_lightning.labels.store import FORMAT_VERSION, LabelStore
 from al_lightning.oracles.base import AwaitingLabels
@@ -262,7 +262,7 @@ class Rounds:
             self._trainer, job, size=plan.candidates, query_size=plan.query_size, seed=seed
         )
 
-    def _open_job(self, log_dir: str, saved: Progress | None, seed: int, job: LabelingJob) -> None:
+    def _open_job(self, log_dir: str, saved: Progress | None, seed: int, job: Ledger) -> None:
         earlier, path = self._link.latest_job(), self._link.store
         path = self._shared.store = path or self._default_store(log_dir, saved)
         if path is not None:

@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 from typing_extensions import override
 
 from al_lightning.callbacks import distributed
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import AUDIT, TRAIN
 from al_lightning.selectors import Pool
 from al_lightning.selectors.candidates import Candidates, Draw, Shortlist
@@ -26,7 +26,7 @@ class WholePool:
 
     is_whole = True
 
-    def __init__(self, job: LabelingJob) -> None:
+    def __init__(self, job: Ledger) -> None:
         self.round = -1
         self.draw: Draw | None = None
         self._job = job
@@ -67,7 +67,7 @@ class SomeCandidates(WholePool):
     is_whole = False
 
     def __init__(
-        self, trainer: Trainer, job: LabelingJob, *, size: int, query_size: int, seed: int
+        self, trainer: Trainer, job: Ledger, *, size: int, query_size: int, seed: int
     ) -> None:
         super().__init__(job)
         self._trainer, self._candidates = trainer, Candidates(job.pool, size, seed)
@@ -172,7 +172,7 @@ def _array(indices: list[int]) -> np.ndarray:
 _NONE = _array([])
 
 
-def _stored_shortlist(job: LabelingJob) -> Shortlist:
+def _stored_shortlist(job: Ledger) -> Shortlist:
     if job.store is None or (stored := job.store.facts().get("shortlist")) is None:
         return Shortlist()
     indices, priorities = map(base64.b64decode, stored[1:])

@@ -11,7 +11,8 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from al_lightning.callbacks import distributed
-from al_lightning.features.embedding import Embedder, Embedding, joined
+from al_lightning.features.embedder import Embedder
+from al_lightning.features.embedding import Embedding, joined
 from al_lightning.selectors.remote_rows import RemoteRows
 
 T = TypeVar("T")

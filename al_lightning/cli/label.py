@@ -15,7 +15,7 @@ from al_lightning.cli.components import check_components, component
 from al_lightning.cli.own_data import OwnData, read_own_data
 from al_lightning.cli.run import Settings, for_each_job
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
 from al_lightning.oracles.base import Backlog, Oracle
@@ -76,7 +76,7 @@ class _People(BrowserOracle):
         return super().collect(questions)
 
     @override
-    def ending(self, job: LabelingJob, classes: list[int]) -> str | None:
+    def ending(self, job: Ledger, classes: list[int]) -> str | None:
         """Whether another fit follows is for the command to say."""
         return None
 
@@ -106,12 +106,12 @@ def _label(settings: Settings) -> None:
         settings["audit"] = _audit_of(size)
         print(f"There are only {size} examples, so the audit takes {settings['audit']}.")
     with LabelStore(people.store, "train") as store:  # refused, if another run is training
-        job = LabelingJob(type(data.task)(), Ids(0), store=store)
+        job = Ledger(type(data.task)(), Ids(0), store=store)
         with job.changing():
             job.add(class_changes=data.task.classes.changes[len(job.records.class_changes) :])
     try:
         with people, LabelStore(people.store, "write") as store:
-            _work(settings, data, people, LabelingJob(type(data.task)(), Ids(0), store=store))
+            _work(settings, data, people, Ledger(type(data.task)(), Ids(0), store=store))
     except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns the first into the second
         if not any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__)):
             raise
@@ -135,7 +135,7 @@ def _check(settings: Settings) -> None:
         )
 
 
-def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: LabelingJob) -> None:
+def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Ledger) -> None:
     """Fit again whenever the classes or the labels have changed, until the user stops this."""
     page = people.page
     assert page is not None
@@ -184,7 +184,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Labelin
             settings = settings | {"budget": max(settings["budget"], len(job.labels()))}
 
 
-def _why_no_more(settings: Settings, job: LabelingJob) -> str:
+def _why_no_more(settings: Settings, job: Ledger) -> str:
     if not len(job.unlabeled()):
         return "No example is left."
     votes = sum(map(len, job.tally().votes.values())) if settings["relabel"] else 0
@@ -194,7 +194,7 @@ def _why_no_more(settings: Settings, job: LabelingJob) -> str:
 
 
 def _ask_until_there_are_classes(
-    settings: Settings, inputs: Inputs, job: LabelingJob, page: PageServer
+    settings: Settings, inputs: Inputs, job: Ledger, page: PageServer
 ) -> None:
     """People need to see examples to name the classes, and no fit can start without them."""
     assert job.store is not None
@@ -241,13 +241,13 @@ def _first_picks(settings: Settings, inputs: Inputs, taken: list[int], count: in
     return [rows[row] for row in picks.rows.tolist()]
 
 
-def _trained_on(job: LabelingJob) -> int:
+def _trained_on(job: Ledger) -> int:
     """How many of the answers had come when the last round began."""
     last = max(job.records.rounds, default=-1)
     return sum(answer.round <= last for answer in job.records.answers)
 
 
-def _wait_for_changes(job: LabelingJob, answers: int, names: list[str]) -> None:
+def _wait_for_changes(job: Ledger, answers: int, names: list[str]) -> None:
     """Return once the job is no longer as it was, and people have paused."""
     before = latest = answers, names
     since = time.monotonic()

@@ -18,7 +18,7 @@ from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.controls import update_config
 from al_lightning.labels.files.masks import MaskNames
 from al_lightning.labels.files.typed import cell_of, spelt_tags
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
 from al_lightning.report.summary import class_counts, ranges
@@ -80,22 +80,26 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 def _status(options: argparse.Namespace) -> None:
     """Count the labels, skips and open questions, and show annotators and disputes."""
-    with _opened(options, "read") as job:
-        records, values, pending = job.records, job.values().values(), job.records.pending()
+    with _opened(options, "read") as ledger:
+        records, values, pending = (
+            ledger.records,
+            ledger.values().values(),
+            ledger.records.pending(),
+        )
         labels = [value for value in values if value is not None]
         queries = ", ".join(map(str, sorted({question.query for question in pending})))
         lines = [
-            f"Store:       {job.store and job.store.path}",
-            *[f"Task:        {job.task.name}"] * (not job.task.has_one_class),
-            f"Examples:    {job.ids.size}",
+            f"Store:       {ledger.store and ledger.store.path}",
+            *[f"Task:        {ledger.task.name}"] * (not ledger.task.has_one_class),
+            f"Examples:    {ledger.ids.size}",
             f"Labelled:    {len(labels)}",
             f"Skipped:     {len(values) - len(labels)}",
             f"Waiting:     {len(pending)}" + (f" (query {queries})" if pending else ""),
             f"Corrections: {sum(answer.kind == CORRECTION for answer in records.answers)}",
             f"Rounds:      {len(records.rounds)}",
-            *_label_lines(job.task, labels),
-            *_annotator_lines(job),
-            *_dispute_lines(job),
+            *_label_lines(ledger.task, labels),
+            *_annotator_lines(ledger),
+            *_dispute_lines(ledger),
         ]
     print("\n".join(lines))
 
@@ -110,8 +114,8 @@ def _label_lines(task: Task, labels: list[Value]) -> Iterator[str]:
             yield f"{''.join(f'{number:>12.6g}' for number in numbers)}  {name}"
 
 
-def _annotator_lines(job: LabelingJob) -> Iterator[str]:
-    annotators = job.annotators()
+def _annotator_lines(ledger: Ledger) -> Iterator[str]:
+    annotators = ledger.annotators()
     if any(annotator.name for annotator in annotators):
         yield "Annotators:"
         yield " answers  agreement  seconds each  name"
@@ -121,8 +125,8 @@ def _annotator_lines(job: LabelingJob) -> Iterator[str]:
             yield f"{count:>8}  {share:>9}  {speed:>12}  {name or _NAMELESS}"
 
 
-def _dispute_lines(job: LabelingJob) -> Iterator[str]:
-    disputes, spell = job.disputes(), job.task.spell
+def _dispute_lines(ledger: Ledger) -> Iterator[str]:
+    disputes, spell = ledger.disputes(), ledger.task.spell
     if disputes:
         yield f"In dispute:  {len(disputes)}. `labels correct` settles one."
     for id_, value, votes in disputes[:_DISPUTES_SHOWN]:
@@ -142,9 +146,9 @@ def _some(names: list[str]) -> str:
 def _export(options: argparse.Namespace) -> None:
     """Write the labels as CSV, with masks in a folder beside it, or as a .conll file."""
     output, masks = options.output, dict[Path, bytes]()
-    with _opened(options, "read") as job:
-        task = job.task
-        names = MaskNames(job, job.records.known_ids()) if task.item == "pixel" else None
+    with _opened(options, "read") as ledger:
+        task = ledger.task
+        names = MaskNames(ledger, ledger.records.known_ids()) if task.item == "pixel" else None
 
         def cell(id_: str, value: Value) -> object:
             if value is None or output is None or names is None:
@@ -156,12 +160,14 @@ def _export(options: argparse.Namespace) -> None:
             return name
 
         if output is not None and output.suffix.lower() in conll.SUFFIXES:
-            rows: Sequence[Any] = _tagged(job, is_plain=not (options.suspects or options.history))
+            rows: Sequence[Any] = _tagged(
+                ledger, is_plain=not (options.suspects or options.history)
+            )
             content = conll.conll_bytes((i, text, spelt_tags(task, tags)) for i, text, tags in rows)
         else:
             table = _suspects if options.suspects else _history if options.history else _labels
-            header, rows = table(job, cell)
-            content = table_bytes(header, rows, ids=job.ids)
+            header, rows = table(ledger, cell)
+            content = table_bytes(header, rows, ids=ledger.ids)
     if output is None:
         sys.stdout.buffer.write(content)
         return
@@ -184,9 +190,9 @@ def _export(options: argparse.Namespace) -> None:
         )
 
 
-def _labels(job: LabelingJob, cell: Cell) -> Rows:
-    standing, task, values = job.records.standing, job.task, job.values()
-    shown = {id_: job.shown(id_) for id_ in values}
+def _labels(ledger: Ledger, cell: Cell) -> Rows:
+    standing, task, values = ledger.records.standing, ledger.task, ledger.values()
+    shown = {id_: ledger.shown(id_) for id_ in values}
 
     def source(id_: str) -> str:
         """The last that gave this label. A median, or a vote on each part, may have none."""
@@ -207,32 +213,34 @@ def _labels(job: LabelingJob, cell: Cell) -> Rows:
     ]
 
 
-def _history(job: LabelingJob, cell: Cell) -> Rows:
+def _history(ledger: Ledger, cell: Cell) -> Rows:
     return ("id", "label", "round", "source", "kind", "annotator", "time"), [
         (a.id, cell(a.id, a.value), a.round, a.source, a.kind, a.annotator, a.time[:19])
-        for a in job.records.answers
+        for a in ledger.records.answers
     ]
 
 
-def _tagged(job: LabelingJob, *, is_plain: bool) -> list[tuple[str, str, Value]]:
-    if job.task.item != "token" or not is_plain:
+def _tagged(ledger: Ledger, *, is_plain: bool) -> list[tuple[str, str, Value]]:
+    if ledger.task.item != "token" or not is_plain:
         raise ValueError("A CoNLL file holds only the labels of a tagging job. Name a .csv file.")
-    labels = job.values().items()
-    rows = [(id_, job.shown(id_).text or "", tags) for id_, tags in labels if tags is not None]
+    labels = ledger.values().items()
+    rows = [(id_, ledger.shown(id_).text or "", tags) for id_, tags in labels if tags is not None]
     if lacking := [id_ for id_, text, tags in rows if len(text.split()) < len(tags)]:
         raise ValueError(f"The store lacks the words of {lacking!s:.100}. Name a .csv file.")
     return rows
 
 
-def _suspects(job: LabelingJob, _: Cell) -> Rows:
+def _suspects(ledger: Ledger, _: Cell) -> Rows:
     """The last round's suspects, less those that someone has corrected already."""
-    records, values, spell = job.records, job.values(), job.task.spell
-    if not job.task.has_one_class:
-        raise ValueError(f"Suspects are found only in classification, and this is {job.task.name}.")
+    records, values, spell = ledger.records, ledger.values(), ledger.task.spell
+    if not ledger.task.has_one_class:
+        raise ValueError(
+            f"Suspects are found only in classification, and this is {ledger.task.name}."
+        )
     if not records.rounds:
         raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
     suspects = [
-        (suspect, job.shown(suspect.id))
+        (suspect, ledger.shown(suspect.id))
         for suspect in records.rounds[max(records.rounds)].suspects
         if values.get(suspect.id) is not None
         and all(row.kind != CORRECTION for row in records.standing[suspect.id])
@@ -247,8 +255,8 @@ def _suspects(job: LabelingJob, _: Cell) -> Rows:
 class _KnownIds:
     """Those of the data set, which may be millions, and those of examples that have left it."""
 
-    def __init__(self, job: LabelingJob) -> None:
-        self._ids, self._answered = job.ids, job.records.standing
+    def __init__(self, ledger: Ledger) -> None:
+        self._ids, self._answered = ledger.ids, ledger.records.standing
 
     def __contains__(self, id_: object) -> bool:
         return id_ in self._ids or id_ in self._answered
@@ -259,17 +267,17 @@ class _KnownIds:
 
 def _import(options: argparse.Namespace) -> None:
     """Store the answers in files."""
-    with _opened(options, "write") as job:
-        skipped = {id_ for id_, value in job.values().items() if value is None}
+    with _opened(options, "write") as ledger:
+        skipped = {id_ for id_, value in ledger.values().items() if value is None}
         reader = AnswerReader(
-            job,
-            _KnownIds(job),
+            ledger,
+            _KnownIds(ledger),
             unknown_id="The data set lacks it. Correct it or, for a new example, run once first",
         )
         for path in options.files:
             reader.read(path)
         answers = reader.store(correct=options.correct)
-        disputed = {*job.tally().disputed} & {answer.id for answer in answers}
+        disputed = {*ledger.tally().disputed} & {answer.id for answer in answers}
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
     answers = [answer for answer in answers if answer.kind != WITHDRAWAL]
@@ -285,35 +293,35 @@ def _import(options: argparse.Namespace) -> None:
 
 def _correct(options: argparse.Namespace) -> None:
     """Replace or confirm one label. The earlier one stays in the store's history."""
-    with _opened(options, "write") as job, job.changing():
-        values, spell = job.values(), job.task.spell
+    with _opened(options, "write") as ledger, ledger.changing():
+        values, spell = ledger.values(), ledger.task.spell
         id_ = _one_id(
             Names(values),
             options.id,
             "has no answer to correct. `labels export` lists those that have, and `labels import` "
             "adds new ones",
         )
-        before, after = values[id_], job.fitted(id_, job.task.read(options.label))
-        is_confirmed = any(row.kind == CORRECTION for row in job.records.standing[id_])
-        if after != job.task.current(before) or not (is_confirmed or after is None):
-            job.answer([Reply(id_, after, "correction", CORRECTION)])
+        before, after = values[id_], ledger.fitted(id_, ledger.task.read(options.label))
+        is_confirmed = any(row.kind == CORRECTION for row in ledger.records.standing[id_])
+        if after != ledger.task.current(before) or not (is_confirmed or after is None):
+            ledger.answer([Reply(id_, after, "correction", CORRECTION)])
     print(f"{id_}: {spell(before)} -> {spell(after)}")
 
 
 def _reopen(options: argparse.Namespace) -> None:
     """Return skipped examples to the pool, so that they may be asked about again."""
-    with _opened(options, "write") as job, job.changing():
-        skips = Names(id_ for id_, value in job.values().items() if value is None)
+    with _opened(options, "write") as ledger, ledger.changing():
+        skips = Names(id_ for id_, value in ledger.values().items() if value is None)
         fault = "is not skipped. `labels export` lists those that are"
-        reopened = job.reopen([_one_id(skips, cell, fault) for cell in options.ids] or None)
+        reopened = ledger.reopen([_one_id(skips, cell, fault) for cell in options.ids] or None)
     print(f"Returned {len(reopened)} skipped examples to the pool.")
 
 
 def _accept(options: argparse.Namespace) -> None:
     """Keep the labels for examples whose content has changed, such as converted images."""
-    with _opened(options, "write") as job:
-        assert job.store is not None
-        job.store.note_fingerprints({}, replace=True)
+    with _opened(options, "write") as ledger:
+        assert ledger.store is not None
+        ledger.store.note_fingerprints({}, replace=True)
     print("The next run takes the examples as they now are.")
 
 
@@ -325,12 +333,12 @@ def _classes(options: argparse.Namespace) -> None:
         raise ValueError(
             f"Write it as `al-lightning labels classes STORE {change} {forms[change]}`."
         )
-    with _opened(options, "write" if change else "read") as job:
+    with _opened(options, "write" if change else "read") as ledger:
         if change:
-            job.change_classes(change, *names)
-            for remark in update_config(find_store(options.store).parent, job.task):
+            ledger.change_classes(change, *names)
+            for remark in update_config(find_store(options.store).parent, ledger.task):
                 warnings.warn(remark, stacklevel=2)
-        classes = job.task.classes
+        classes = ledger.task.classes
     print("\n".join(classes.names))
     # On standard error, so that the list can be saved as a file for `data.classes`.
     for line in _class_history(classes):
@@ -359,5 +367,5 @@ def _one_id(ids: Names, cell: str, fault: str) -> str:
     return matches[0]
 
 
-def _opened(options: argparse.Namespace, mode: Mode) -> AbstractContextManager[LabelingJob]:
-    return LabelingJob.of_store(find_store(options.store), mode)
+def _opened(options: argparse.Namespace, mode: Mode) -> AbstractContextManager[Ledger]:
+    return Ledger.of_store(find_store(options.store), mode)

@@ -10,7 +10,7 @@ import numpy as np
 
 from al_lightning.formats.text import FileFaults
 from al_lightning.labels.ids import Ids, content_hash
-from al_lightning.labels.job import START, LabelingJob
+from al_lightning.labels.ledger import START, Ledger
 from al_lightning.labels.records import Records
 from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
 from al_lightning.oracles.files import read_folder
@@ -80,11 +80,11 @@ def check_answers(data: OwnData) -> None:
     # Other tasks store the good answers before they report the bad ones, which takes the run.
     if not (data.task.has_one_class and "task" in _stored(store)[1]):
         return
-    with LabelingJob.of_store(store, "read") as job, warnings.catch_warnings(action="ignore"):
+    with Ledger.of_store(store, "read") as ledger, warnings.catch_warnings(action="ignore"):
         # New classes or starting labels may give a meaning to what is unknown so far.
-        is_same = job.task.classes.names == data.task.classes.names
-        is_same &= {data.pool.ids[at] for at in data.pool.labels} <= {*job.records.known_ids()}
-        if is_same and (faults := read_folder(data.folder, job)[0].faults):
+        is_same = ledger.task.classes.names == data.task.classes.names
+        is_same &= {data.pool.ids[at] for at in data.pool.labels} <= {*ledger.records.known_ids()}
+        if is_same and (faults := read_folder(data.folder, ledger)[0].faults):
             raise FileFaults(faults)
 
 
@@ -148,13 +148,13 @@ def _check_for_earlier_job(path: Path, pool: Listing, task: Task) -> None:
     ids = Ids(len(pool.ids), pool.ids) if others else Ids(0)
     for other in others:
         try:
-            with LabelingJob.of_store(other, "read") as job:
-                assert job.store is not None
-                stored, records = job.store.fingerprints(), job.records
+            with Ledger.of_store(other, "read") as ledger:
+                assert ledger.store is not None
+                stored, records = ledger.store.fingerprints(), ledger.records
         except (LabelStoreError, ValueError):
             continue
         names = task.classes.names
-        if job.task.name != task.name or (names and not job.task.classes.once_were(names)):
+        if ledger.task.name != task.name or (names and not ledger.task.classes.once_were(names)):
             continue
         paid = (
             i for i in records.asked if all(r.source != START for r in records.standing.get(i, ()))

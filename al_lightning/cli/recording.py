@@ -18,7 +18,7 @@ from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.inputs import LARGE_POOL, Inputs
 from al_lightning.cli.learners import Learner
 from al_lightning.cli.predict import write_predictions
-from al_lightning.features.embedding import evaluating
+from al_lightning.features.embedder import evaluating
 from al_lightning.models.networks import outputs_of
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record

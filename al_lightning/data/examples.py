@@ -29,7 +29,7 @@ from al_lightning.features.batches import (
     target_keys,
 )
 from al_lightning.labels.ids import Ids, content_hash, probes
-from al_lightning.labels.job import Vote
+from al_lightning.labels.ledger import Vote
 from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
 from al_lightning.tasks import Task
@@ -45,7 +45,7 @@ class Examples:
     Attributes:
         pool: The indices that may be labelled.
         key: Where an example's label is.
-        start: The starting labels, as ``LabelingJob.start_with`` takes them.
+        start: The starting labels, as ``Ledger.start_with`` takes them.
         own_targets: The targets of a few examples, which show the form that the loss expects.
         task: The user's, and after ``fit_to`` the model's.
     """

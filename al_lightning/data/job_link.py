@@ -6,7 +6,7 @@ from pathlib import Path
 from al_lightning._mailbox import Mailbox
 from al_lightning.data.examples import Examples
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Records
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles import Oracle
@@ -27,7 +27,7 @@ class JobLink:
         self.task, self.oracle, self.mailbox = task, oracle, Mailbox()
         self._store, self._ids = store, ids
         self._examples: Examples | None = None
-        self._job: LabelingJob | None = None
+        self._job: Ledger | None = None
 
     @property
     def is_bound(self) -> bool:
@@ -47,16 +47,16 @@ class JobLink:
     def bind(self, examples: Examples) -> None:
         self._examples = examples
 
-    def new_job(self, task: Task, store: LabelStore | None = None) -> LabelingJob:
+    def new_job(self, task: Task, store: LabelStore | None = None) -> Ledger:
         examples = self.examples
-        return LabelingJob(task, examples.ids, pool=examples.pool, examples=examples, store=store)
+        return Ledger(task, examples.ids, pool=examples.pool, examples=examples, store=store)
 
-    def job(self) -> LabelingJob:
+    def job(self) -> Ledger:
         """The latest fit's job or, before any, what the store and the starting labels give."""
         if (job := self.latest_job()) is not None:
             return job
         if self._examples is None:
-            return LabelingJob(self.task, Ids(0))
+            return Ledger(self.task, Ids(0))
         job = self.new_job(self.task)
         changes = self.task.classes.changes
         if self._store is not None and self._store.exists():
@@ -67,9 +67,9 @@ class JobLink:
         job.start_with(self._examples.start, quietly=True)
         return job
 
-    def latest_job(self) -> LabelingJob | None:
+    def latest_job(self) -> Ledger | None:
         if (message := self.mailbox.receive()) is not None:
-            self._job = LabelingJob(
+            self._job = Ledger(
                 self.task.with_settings(**message["settings"]),
                 Ids(message["size"], self._ids),
                 pool=message["pool"],
@@ -78,7 +78,7 @@ class JobLink:
             self._store = message["store"] and Path(message["store"])
         return self._job
 
-    def hand_over(self, job: LabelingJob, store: Path | None) -> None:
+    def hand_over(self, job: Ledger, store: Path | None) -> None:
         self._job, self._store = job, store
 
     def tell_parent(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from al_lightning.labels.job import Vote
+from al_lightning.labels.ledger import Vote
 from al_lightning.oracles.base import as_answers
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example
@@ -16,7 +16,7 @@ from al_lightning.tasks.base import Example
 def starting_labels(
     labeled: Any, size: int, task: Task, example: Callable[[int], Example]
 ) -> dict[int, Any]:
-    """As ``LabelingJob.start_with`` takes them."""
+    """As ``Ledger.start_with`` takes them."""
     if labeled is None:
         return {}
     if hasattr(labeled, "isna") and hasattr(labeled, "tolist"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from al_lightning.formats.tables import table_bytes
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import RELABEL, QuestionRecord, Submission
 from al_lightning.labels.store import LabelStoreError
 
@@ -114,7 +114,7 @@ class Oracle(ABC):
         """What to tell the user when the run ends with these questions open."""
         return f"Waiting for {len(questions)} labels. Run this again once they have come."
 
-    def open(self, job: LabelingJob) -> None:  # noqa: B027
+    def open(self, job: Ledger) -> None:  # noqa: B027
         """Called when a fit starts, before any question."""
 
     def close(self) -> None:  # noqa: B027
@@ -126,7 +126,7 @@ class Oracle(ABC):
         return type(self).__name__
 
 
-def ask(oracle: Oracle, job: LabelingJob, records: Sequence[QuestionRecord]) -> None:
+def ask(oracle: Oracle, job: Ledger, records: Sequence[QuestionRecord]) -> None:
     """Submit those of the stored questions that the oracle hasn't had, and store its answers."""
     marks = [Submission(record.id, record.query, oracle.name) for record in records]
     questions = questions_of(job, records)
@@ -138,7 +138,7 @@ def ask(oracle: Oracle, job: LabelingJob, records: Sequence[QuestionRecord]) -> 
         _store(oracle.collect(questions), {q.index: q.id for q in questions}, oracle.name, job)
 
 
-def questions_of(job: LabelingJob, records: Sequence[QuestionRecord]) -> list[Question]:
+def questions_of(job: Ledger, records: Sequence[QuestionRecord]) -> list[Question]:
     votes = job.tally().votes if any(record.purpose == RELABEL for record in records) else {}
     return [
         Question(
@@ -153,7 +153,7 @@ def questions_of(job: LabelingJob, records: Sequence[QuestionRecord]) -> list[Qu
     ]
 
 
-def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: LabelingJob) -> None:
+def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: Ledger) -> None:
     """Keep every valid answer, and only then complain of the others."""
     if not isinstance(labels, Mapping):
         raise TypeError(

@@ -28,7 +28,7 @@ from al_lightning.labels.files.folder import (
 from al_lightning.labels.files.masks import FOLDER as MASKS
 from al_lightning.labels.files.masks import MaskNames
 from al_lightning.labels.files.typed import cell_of
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Oracle, Question
@@ -66,7 +66,7 @@ class FileOracle(Oracle):
         return self.folder / STORE_NAME
 
     @override
-    def open(self, job: LabelingJob) -> None:
+    def open(self, job: Ledger) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
         self._job = job
         clear_unfinished(self.folder)
@@ -186,7 +186,7 @@ class FileOracle(Oracle):
         return Shown(file=str(path))
 
 
-def read_folder(folder: Path, job: LabelingJob) -> tuple[AnswerReader, list[str]]:
+def read_folder(folder: Path, job: Ledger) -> tuple[AnswerReader, list[str]]:
     """The answers in ``folder``, not yet stored, and a remark on each file that is not read."""
     ours = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
     masks = _masks(folder) if job.task.item == "pixel" else []

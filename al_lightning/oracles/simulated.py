@@ -9,7 +9,7 @@ from typing import Any
 from typing_extensions import override
 
 from al_lightning._checks import check_choice, check_count
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.oracles.base import Answer, Oracle, Question
 from al_lightning.oracles.function import labels_by_index
 from al_lightning.tasks import Classification, Task
@@ -45,7 +45,7 @@ class OwnTargets(SimulatedOracle):
         self._reveal = reveal
 
     @override
-    def open(self, job: LabelingJob) -> None:
+    def open(self, job: Ledger) -> None:
         self._task = job.task
 
     @override

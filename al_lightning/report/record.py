@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
 from al_lightning.formats.tables import table_bytes
-from al_lightning.labels.job import MOST_PICTURES, LabelingJob
+from al_lightning.labels.ledger import MOST_PICTURES, Ledger
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.labels.votes import Annotator
 from al_lightning.report.summary import class_counts, ranges, readable
@@ -58,7 +58,7 @@ class Run(NamedTuple):
         return sorted({name for row in self.rounds for name in row.metrics})
 
 
-def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any], last_round: int) -> Run:
+def run_of(job: Ledger, folder: Path, settings: dict[str, Any], last_round: int) -> Run:
     task, values = job.task, job.values(last_round).items()
     labels = [value for id_, value in values if value is not None and id_ in job.ids]
     rounds = [
@@ -77,7 +77,7 @@ def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any], last_round:
     )
 
 
-def examples_of(job: LabelingJob, round_: int) -> list[list[Example]]:
+def examples_of(job: Ledger, round_: int) -> list[list[Example]]:
     """A round's picks, and its suspects."""
     task = job.task
 
@@ -174,7 +174,7 @@ def _from_files(path: Path) -> Run:
 
 
 def _from_store(path: Path) -> Run:
-    with LabelingJob.of_store(path, "read") as job:
+    with Ledger.of_store(path, "read") as job:
         assert job.store is not None
         unknown = {"selector": {"name": "Unrecorded selector"}, "seed": None}  # as in version 1
         rounds = job.records.rounds

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import START, LabelingJob, Reply
+from al_lightning.labels.ledger import START, Ledger, Reply
 from al_lightning.labels.records import Shown
 from al_lightning.sources.base import Listing
 from al_lightning.tasks import Task
@@ -33,18 +33,18 @@ def read_starting_labels(
 ) -> tuple[dict[int, Value], NamedVotes]:
     """The labels by position, the pool's own too. Second, by id, the votes where any has a name."""
     ids = Ids(len(pool.ids), pool.ids)
-    job = LabelingJob(task, ids, examples=cast(Any, _Texts(pool)))
-    job.answer(Reply(ids[at], label, START) for at, label in pool.labels.items())
+    ledger = Ledger(task, ids, examples=cast(Any, _Texts(pool)))
+    ledger.answer(Reply(ids[at], label, START) for at, label in pool.labels.items())
     unknown = f"The data has ids such as {ids[0]!r}. Correct or delete it"
-    reader = AnswerReader(job, ids, unknown_id=unknown)
+    reader = AnswerReader(ledger, ids, unknown_id=unknown)
     reader.read(path)
     reader.store()
     for remark in reader.remarks:
         warnings.warn(remark, stacklevel=2)
-    tally = job.tally()
+    tally = ledger.tally()
     named = {
         id_: [(row.value, row.annotator) for row in rows]
         for id_, rows in tally.votes.items()
         if id_ not in tally.corrected and any(row.annotator for row in rows)
     }
-    return {ids.index(id_): value for id_, value in job.values().items()}, named
+    return {ids.index(id_): value for id_, value in ledger.values().items()}, named

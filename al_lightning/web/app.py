@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from flask import Flask, Response, abort, jsonify, request, send_from_directory
 from werkzeug.exceptions import HTTPException
 
-from al_lightning.labels.job import Reply
+from al_lightning.labels.ledger import Reply
 from al_lightning.labels.records import ANSWER, CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import LabelStoreError
 from al_lightning.web.labeling import SOURCE, Labeling

@@ -39,7 +39,7 @@ class Form:
         return self.task.classes_in(value)
 
     def changes(self, action: str, names: list[str]) -> list[list[str]]:
-        """The names for each ``LabelingJob.change_classes`` that a person's change takes."""
+        """The names for each ``Ledger.change_classes`` that a person's change takes."""
         return [names]
 
     def _identity(self, sent: Any) -> int:

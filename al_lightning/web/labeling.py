@@ -10,7 +10,7 @@ from typing import Any
 
 from al_lightning.features.images import open_image
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import QuestionRecord, Submission
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks import TASKS, Classification
@@ -36,7 +36,7 @@ class Labeling:
 
     def __init__(self, store: LabelStore, leases: Leases, on_need: Callable[[int], None]) -> None:
         self._store, self._leases, self._on_need = store, leases, on_need
-        self._job = LabelingJob(Classification(), Ids(0), store=store)
+        self._job = Ledger(Classification(), Ids(0), store=store)
         self._lock = threading.Lock()
         self._facts: Json = {}
         self._summary: tuple[object, Json] = None, {}
@@ -97,7 +97,7 @@ class Labeling:
         return content.getvalue(), f"image/{kind}"
 
     @contextmanager
-    def _current(self) -> Iterator[LabelingJob]:
+    def _current(self) -> Iterator[Ledger]:
         with self._lock:
             job, before = self._job, self._facts
             with self._store.transaction(write=False):

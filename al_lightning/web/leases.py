@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import AUDIT, TRAIN, QuestionRecord
 from al_lightning.web.page_file import PageFile
 
@@ -45,7 +45,7 @@ class Leases:
         return sum(_NEEDED[view] for _, view in self._seen.values())
 
     def renew(
-        self, visit: Visit, job: LabelingJob, offered: Sequence[QuestionRecord]
+        self, visit: Visit, job: Ledger, offered: Sequence[QuestionRecord]
     ) -> tuple[list[str], list[QuestionRecord]]:
         """The ids that the page keeps, and its new questions, taken in order from ``offered``."""
         now = time.monotonic()
@@ -77,7 +77,7 @@ class Leases:
         return kept, new
 
 
-def in_order(job: LabelingJob, pending: list[QuestionRecord], budget: int) -> list[QuestionRecord]:
+def in_order(job: Ledger, pending: list[QuestionRecord], budget: int) -> list[QuestionRecord]:
     """The oldest first, with the audit spread among the others, and done by half the budget."""
     questions = job.records.questions
     if not (audit := sum(question.purpose == AUDIT for question in questions)):
@@ -100,7 +100,7 @@ def shows_guess(question: QuestionRecord) -> bool:
     return question.purpose == TRAIN and question.guess is not None
 
 
-def _grid(job: LabelingJob, free: list[QuestionRecord]) -> list[QuestionRecord]:
+def _grid(job: Ledger, free: list[QuestionRecord]) -> list[QuestionRecord]:
     """Questions that share a guess. Any due without one go first, or they would pile up."""
     if alone := [question for question in free[:GRID] if not shows_guess(question)]:
         return alone

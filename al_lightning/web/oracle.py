@@ -15,7 +15,7 @@ from tqdm import tqdm
 from typing_extensions import override
 
 from al_lightning._strings import compact
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import RELABEL
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Backlog, Oracle, Question
@@ -88,7 +88,7 @@ class BrowserOracle(Oracle):
         return BrowserOracle.__name__
 
     @override
-    def open(self, job: LabelingJob) -> None:
+    def open(self, job: Ledger) -> None:
         assert job.store is not None
         form_of(job.task)  # refuses a task that has none
         if job.task.is_dense and job.shown(job.ids[job.pool[0]]).text is None:
@@ -114,7 +114,7 @@ class BrowserOracle(Oracle):
             with fit.cleanup:
                 fit.page.tell(ending=self.ending(fit.job, fit.classes), activity=None, share=None)
 
-    def ending(self, job: LabelingJob, classes: list[int]) -> str | None:
+    def ending(self, job: Ledger, classes: list[int]) -> str | None:
         """What the page says after a fit that began with the identities ``classes``."""
         if job.task.classes.identities != classes:
             return "The classes have changed. Run again, with a model that has a logit for each."
@@ -187,7 +187,7 @@ class BrowserOracle(Oracle):
 class _Fit:
     """What the oracle holds from ``open`` to ``close``."""
 
-    def __init__(self, job: LabelingJob, page: PageServer, cleanup: ExitStack) -> None:
+    def __init__(self, job: Ledger, page: PageServer, cleanup: ExitStack) -> None:
         assert job.store is not None
         self.job, self.store, self.page, self.cleanup = job, job.store, page, cleanup
         self.classes = job.task.classes.identities

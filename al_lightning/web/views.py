@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import CORRECTION, QuestionRecord
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks.base import Value
@@ -27,7 +27,7 @@ def example(store: LabelStore, form: Form, id_: str) -> Json:
     return {"id": id_, "text": text, "image": bool(file or image)} | extra
 
 
-def question(job: LabelingJob, store: LabelStore, record: QuestionRecord) -> Json:
+def question(job: Ledger, store: LabelStore, record: QuestionRecord) -> Json:
     form = form_of(job.task)
     shown = example(store, form, record.id) | {"purpose": record.purpose, "likeliest": []}
     if not shows_guess(record):
@@ -36,7 +36,7 @@ def question(job: LabelingJob, store: LabelStore, record: QuestionRecord) -> Jso
     return shown | {"guess": likeliest[0], "confidence": record.confidence, "likeliest": likeliest}
 
 
-def summary(job: LabelingJob, facts: Json) -> Json:
+def summary(job: Ledger, facts: Json) -> Json:
     """What every view shows: the classes, and how far the job has come."""
     task, form, values = job.task, form_of(job.task), job.values()
     labels = [value for value in values.values() if value is not None]
@@ -62,7 +62,7 @@ def summary(job: LabelingJob, facts: Json) -> Json:
     }
 
 
-def progress(job: LabelingJob) -> Json:
+def progress(job: Ledger) -> Json:
     curve, values = _curve(job), job.values()
     return curve | {
         "rounds": len(job.records.rounds),
@@ -74,7 +74,7 @@ def progress(job: LabelingJob) -> Json:
 
 
 def listing(
-    job: LabelingJob, store: LabelStore, name: str, *, search: str, label: str, offset: int
+    job: Ledger, store: LabelStore, name: str, *, search: str, label: str, offset: int
 ) -> Json:
     """One page of a list of answered examples.
 
@@ -114,7 +114,7 @@ def listing(
     return {"total": len(ids), "rows": rows}
 
 
-def _listed(job: LabelingJob, name: str, facts: Json, values: Json) -> dict[str, Value]:
+def _listed(job: Ledger, name: str, facts: Json, values: Json) -> dict[str, Value]:
     """A list's ids in order, each with the value that the model suggests, if it does."""
     records = job.records
     if name == "answers":
@@ -137,7 +137,7 @@ def _listed(job: LabelingJob, name: str, facts: Json, values: Json) -> dict[str,
     }
 
 
-def _for_new_classes(job: LabelingJob, facts: Json, values: Json) -> dict[str, Value]:
+def _for_new_classes(job: Ledger, facts: Json, values: Json) -> dict[str, Value]:
     """The skips and the likeliest labels that nobody has looked at since a class was added.
 
     Where an example may hold several classes, any earlier label may lack the new one.
@@ -165,7 +165,7 @@ def _for_new_classes(job: LabelingJob, facts: Json, values: Json) -> dict[str, V
     return found
 
 
-def _curve(job: LabelingJob) -> Json:
+def _curve(job: Ledger) -> Json:
     """Each round's value of the task's metric, from the most telling source that there is."""
     rounds = [record for _, record in sorted(job.records.rounds.items())]
     for source in ("test", "estimated", "val"):
@@ -185,7 +185,7 @@ def _curve(job: LabelingJob) -> Json:
     return {"metric": None, "points": []}
 
 
-def _forecast(job: LabelingJob, curve: Json) -> Json | None:
+def _forecast(job: Ledger, curve: Json) -> Json | None:
     if not (job.task.has_one_class and (points := curve["points"])):
         return None
     from al_lightning.quality.audit import Estimate  # SciPy would slow the server's start
@@ -202,7 +202,7 @@ def _forecast(job: LabelingJob, curve: Json) -> Json | None:
     return None if result is None else result._asdict()
 
 
-def _class_history(job: LabelingJob) -> Iterator[Json]:
+def _class_history(job: Ledger) -> Iterator[Json]:
     names: dict[int | None, str] = {}
     for action, identity, name, into, time in job.task.classes.changes:
         other = names.get(identity if action == "rename" else into)

@@ -4,7 +4,7 @@ import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from al_lightning import AwaitingLabels, FileOracle, MaxiMinSelection
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.quality.audit import estimate_accuracy
 from tests.kit import Oracle, Run, blobs
 from tests.spreadsheets import fill, read
@@ -13,7 +13,7 @@ PLAN = {"budget": 32, "audit": 20}
 
 
 def audit_questions():
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         return [question for question in job.records.questions if question.purpose == "audit"]
 
 

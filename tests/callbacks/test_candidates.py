@@ -24,7 +24,7 @@ from al_lightning import (
 from al_lightning.callbacks import rounds
 from al_lightning.callbacks.pool_view import PoolView
 from al_lightning.cli import main
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.selectors import KernelMaxiMin, Pool
 from al_lightning.selectors.candidates import Candidates, Shortlist
 from tests.kit import Net, Oracle, Run, blobs
@@ -133,7 +133,7 @@ def test_a_run_goes_on_alike_after_a_replay(options):
 
 def test_labels_are_judged_by_the_initial_weights_after_a_correction_and_a_checkpoint(monkeypatch):
     run(ModelCheckpoint(".", "saved"), store="labels.db", budget=12, pseudo_labels=True).fit()
-    with LabelingJob.of_store("labels.db", "read") as stored:
+    with Ledger.of_store("labels.db", "read") as stored:
         id_, label = next(iter(stored.values().items()))
     Path("fix.csv").write_text(f"id,label\n{id_},{(int(label) + 1) % 3}\n")
     main(["labels", "import", "labels.db", "fix.csv", "--correct"])

@@ -14,7 +14,7 @@ import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from al_lightning import LabelStoreError
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from tests.kit import Net, Oracle, Run, module
 
 PLAN = {"budget": 24, "query_size": 6}
@@ -88,7 +88,7 @@ def test_sigkill_loses_no_committed_answer_and_asks_for_none_again(seed, unbroke
     assert in_process(job, None, 0, resume) == 0
     assert committed + take_asked() == list(unbroken)
     assert module(store="labels.db").labels == unbroken
-    with LabelingJob.of_store("labels.db", "read") as stored:
+    with Ledger.of_store("labels.db", "read") as stored:
         assert [row.labeled for row in stored.records.rounds.values()] == [6, 12, 18, 24]
 
 

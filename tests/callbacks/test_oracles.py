@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from al_lightning import ActiveLearning, AwaitingLabels, Oracle
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.selectors import KernelMaxiMin, Random
 from tests import kit
 from tests.cli.command import call
@@ -118,7 +118,7 @@ def meanwhile(change):
     class Meanwhile(Net):
         def on_train_epoch_end(self):
             if self.current_epoch == 4:
-                with LabelingJob.of_store("labels.db", "write") as job:
+                with Ledger.of_store("labels.db", "write") as job:
                     change(job)
 
     data = {"oracle": kit.Oracle(), "store": "labels.db", "classes": list("abc")}

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import SubsetRandomSampler, TensorDataset
 
 from al_lightning import ActiveDataModule, AwaitingLabels, FileOracle, RobustLoss
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.propagation.pseudo_labels import MULTIPLE
 from tests.data.test_wrapped import Theirs
 from tests.kit import Net, Oracle, Run, Validated, blobs
@@ -46,7 +46,7 @@ def test_an_epoch_is_every_label_once_and_a_multiple_of_pseudo_labels_none_of_th
     assert share_right(pseudo) > 0.8
     assert set(pseudo_seen(run, 0, 6)) != set(pseudo_seen(run, 1, 6))
     assert run.data.labeled_indices == oracle.asked
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         assert [int(answer.id) for answer in job.records.answers] == oracle.asked
     for record in run.selection.history[1:]:
         assert len(pseudo) <= record.metrics["pseudo_labels"] <= 90 - record.labeled

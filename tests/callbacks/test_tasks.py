@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, ActiveLearning, MaxiMinSelection, selectors
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from tests.kit import Run
 
 SIZE = 40
@@ -292,7 +292,7 @@ def test_a_bad_answer_is_named_and_the_others_are_kept(job, bad, message, tmp_pa
     oracle.answer = lambda index: bad if index == oracle.asked[2] else found.y[index]
     with pytest.raises(ValueError, match=message):
         found.fit()
-    with LabelingJob.of_store(tmp_path / "labels.db", "read") as stored:
+    with Ledger.of_store(tmp_path / "labels.db", "read") as stored:
         assert set(stored.values()) == {str(i) for i in oracle.asked if i != oracle.asked[2]}
 
 
@@ -322,7 +322,7 @@ def test_a_regressor_may_rescale_its_head(tmp_path):
     found = run(regression, tmp_path, selection={"budget": 6, "query_size": 3})
     found.model = Rescaled(found.model.net, found.model.loss)
     found.fit()
-    with LabelingJob.of_store(tmp_path / "labels.db", "read") as stored:
+    with Ledger.of_store(tmp_path / "labels.db", "read") as stored:
         assert stored.records.questions[-1].guess[0] == pytest.approx(100, abs=5)
 
 
@@ -393,7 +393,7 @@ def test_words_and_spans_land_on_the_first_pieces_of_a_real_tokenizer(bert, form
     assert data.labels == dict(enumerate(expected))
     padded = [tags + [-100] * (8 - len(tags)) for tags in expected]
     assert sorted(tags for _, tags in model.seen[-4:]) == sorted(padded)
-    with LabelingJob.of_store(tmp_path / "labels.db", "read") as stored:
+    with Ledger.of_store(tmp_path / "labels.db", "read") as stored:
         assert {id_: stored.task.spell(v) for id_, v in stored.values().items()} == {
             str(index): tags for index, tags in enumerate(words)
         }

@@ -8,7 +8,7 @@ import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from al_lightning import Answer, NoisyOracle, Oracle, ReplayOracle
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from tests.cli.command import call
 from tests.kit import Run, blobs, module
 
@@ -30,7 +30,7 @@ def fit(oracle, *callbacks, ckpt_path=None, store="labels.db", **selection):
 
 
 def stored_answers():
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         return job.records.answers
 
 
@@ -49,7 +49,7 @@ def test_a_careful_annotator_outweighs_two_careless_ones_and_a_correction_overru
     assert sum(label == index % 3 for index, label in run.data.labels.items()) >= 80
     assert sorted(run.model.seen[1]) == sorted(run.data.labels.items())
     assert module(blobs(150), store="labels.db").labels == run.data.labels
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         assert [person.answers for person in job.annotators()] == [90, 90, 90]
         disputed = job.disputes()[0].id
 
@@ -125,9 +125,9 @@ def test_a_label_that_the_model_has_memorised_is_suspect_until_it_is_confirmed()
         return run.selection.history[-1].suspects
 
     assert 7 in suspects()[:3]
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         assert {s.id: s.guess for s in job.records.rounds[0].suspects}["7"] == 1
-    with LabelingJob.of_store("labels.db", "write") as job:
+    with Ledger.of_store("labels.db", "write") as job:
         job.answer([Reply("7", 2, "page", "correction")])
     assert 7 not in suspects()
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import TRAIN, QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles.base import ask
@@ -63,12 +63,12 @@ class Folder:
     def training(self, classes=None):
         with LabelStore(self.path / "labels.db", "train") as store:
             task = TASKS[self.task].of(classes)
-            job = LabelingJob(task, Ids(6, "abcdef"), examples=Notes(self.task), store=store)
+            job = Ledger(task, Ids(6, "abcdef"), examples=Notes(self.task), store=store)
             job.open()
             yield job
 
     def job(self):
-        return LabelingJob.of_store(self.path / "labels.db", "write")
+        return Ledger.of_store(self.path / "labels.db", "write")
 
     def ask(self, ids, *, purpose=TRAIN, guess=None):
         """Run once, with a new query about `ids`. Returns the warnings."""
@@ -114,7 +114,7 @@ class Folder:
 
 def memory_job(classes, answers=()):
     """A job without a store, that holds `(id, class number)` pairs."""
-    job = LabelingJob(Classification.of(classes), Ids(100))
+    job = Ledger(Classification.of(classes), Ids(100))
     job.open()
     for id_, value in answers:
         job.answer([Reply(id_, value, "start", "correction" if id_ in job.values() else "answer")])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from al_lightning.labels.files.controls import Choice
-from al_lightning.labels.job import Reply
+from al_lightning.labels.ledger import Reply
 from al_lightning.labels.records import CORRECTION, RELABEL
 from al_lightning.tasks import Classification
 from tests import spreadsheets

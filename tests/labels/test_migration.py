@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.store import LabelStore, LabelStoreError
 
 RELEASE = Path(__file__).parents[1] / "releases" / "release_1"
@@ -24,7 +24,7 @@ def query(statement, path="labels.db"):
 
 
 def content(mode):
-    with LabelingJob.of_store("labels.db", mode) as job:
+    with Ledger.of_store("labels.db", mode) as job:
         tables = job.records.tables()
         tables["class_changes"] = [change[:4] for change in tables["class_changes"]]
         return tables, sorted(job.ids), job.store.fingerprints()
@@ -45,7 +45,7 @@ def test_reading_changes_nothing_and_writing_migrates_after_a_backup(store):
     assert content("write") == before
     assert query("PRAGMA user_version") == [(3,)]
     assert query("SELECT id, label, round, source, time FROM answers", "labels.db.v1.bak") == rows
-    with LabelingJob.of_store("labels.db", "read") as job:
+    with Ledger.of_store("labels.db", "read") as job:
         assert job.values() == {id_: label for id_, label, *_ in rows}
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from al_lightning.labels.data_changes import redrawn_audit
 from al_lightning.labels.ids import Ids, content_hash
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import CORRECTION, QuestionRecord, Records, Shown
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles.base import ask
@@ -129,7 +129,7 @@ class World:
             warnings.catch_warnings(action="ignore"),
         ):
             ids = Ids(len(self.rows), self.rows)
-            job = LabelingJob(Classification.of(classes), ids, examples=self, store=store)
+            job = Ledger(Classification.of(classes), ids, examples=self, store=store)
             job.open()
             yield job
 

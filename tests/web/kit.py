@@ -11,7 +11,7 @@ import requests
 from PIL import Image
 
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks import TASKS
@@ -32,7 +32,7 @@ def make_store(
         Image.new("RGB", (2000, 100), (n, 0, 0)).save(file := path.with_name(f"{n}.png"))
         shown[f"e{n}"] = Shown(file=str(file))
     with LabelStore(path, "write") as store, store.transaction():
-        job = LabelingJob(TASKS[task].of(classes), Ids(len(ids), ids), store=store)
+        job = Ledger(TASKS[task].of(classes), Ids(len(ids), ids), store=store)
         job.open()
         guesses = itertools.cycle(range(len(classes)) if classes else [None])
         job.pose(
@@ -47,7 +47,7 @@ def make_store(
 
 
 def stored(path):
-    with LabelingJob.of_store(path, "read") as job:
+    with Ledger.of_store(path, "read") as job:
         return job
 
 

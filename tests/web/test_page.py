@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import RoundRecord, Suspect
 from al_lightning.web.process import PageServer
 from tests.web.kit import TAGS, make_store, stored, until
@@ -139,7 +139,7 @@ def test_a_grid_is_accepted_by_keyboard_and_the_wrong_ones_follow(visit):
 
 def test_review_progress_and_classes(visit):
     page, server = visit()
-    with LabelingJob.of_store(server.store, "write") as job:
+    with Ledger.of_store(server.store, "write") as job:
         job.answer([Reply(f"e{n}", 0, "file") for n in (20, 21, 22)])
         metrics = {"estimated_acc": 0.8, "estimated_acc_low": 0.7, "estimated_acc_high": 0.88}
         job.record_round(RoundRecord(0, 3, metrics, [Suspect("e20", 1, 1), Suspect("e21", 1, 2)]))
@@ -214,7 +214,7 @@ def test_numbers_are_typed_with_a_point_or_a_comma(visit):
     page.get_by_label("height").fill(".5")
     press(page, "Enter", then="e3")
     assert spelt(page, server) == ["-1.5|1.25", "skip", "2000.0|0.5"]
-    with LabelingJob.of_store(server.store, "write") as job:
+    with Ledger.of_store(server.store, "write") as job:
         job.record_round(RoundRecord(0, 2, {"test_rmse": 0.012345}, []))
     page.get_by_role("link", name="Progress").click()
     expect(page.locator(".figure").last).to_contain_text("Test RMSE0.01235")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import (
     AUDIT,
     RELABEL,
@@ -55,7 +55,7 @@ class Server:
         return Person(self.post, name)
 
     def job(self):
-        return LabelingJob.of_store(self.path, "write")
+        return Ledger.of_store(self.path, "write")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from al_lightning.labels.files.id_history import IdHistory
 from al_lightning.labels.files.label_studio import Export
 from al_lightning.labels.files.masks import MaskNames, mask_files
 from al_lightning.labels.files.typed import label_test, squeezed, tags_of
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import AnswerRecord, ImportRecord
 from al_lightning.tasks.base import Example, Value
 
@@ -42,17 +42,17 @@ class AnswerReader:
         remarks: What the user should hear of, although it stops nothing.
     """
 
-    def __init__(self, job: LabelingJob, ids: Iterable[str], *, unknown_id: str) -> None:
+    def __init__(self, ledger: Ledger, ids: Iterable[str], *, unknown_id: str) -> None:
         self.faults: list[str] = []
         self.remarks: list[str] = []
         self.flat_export: Path | None = None
-        self._job, self._task, self._unknown_id = job, job.task, unknown_id
+        self._ledger, self._task, self._unknown_id = ledger, ledger.task, unknown_id
         self._imports: dict[str, list[ImportRecord]] = defaultdict(list)
-        for row in job.store.imports() if job.store else ():
+        for row in ledger.store.imports() if ledger.store else ():
             self._imports[row.id].append(row)
-        self._moves = IdHistory(job, ids, self._imports)
-        self._every_id, self._ids = ids, Names(self._moves if job.records.data_changes else ids)
-        self._classes, self._is_label = ClassHistory(job.task), cache(label_test(job.task))
+        self._moves = IdHistory(ledger, ids, self._imports)
+        self._every_id, self._ids = ids, Names(self._moves if ledger.records.data_changes else ids)
+        self._classes, self._is_label = ClassHistory(ledger.task), cache(label_test(ledger.task))
         # Until `_by_id` knows when each was typed, an entry's label is its cell.
         self._entries: list[Entry] = []
         self._guesses: list[Entry] = []
@@ -92,26 +92,26 @@ class AnswerReader:
             FileFaults: Before anything is stored. But where a label is more than a class, a bad
                 one casts no doubt on the other examples' answers, which are stored first.
         """
-        with self._job.changing():
+        with self._ledger.changing():
             replies, imports = self._new_answers(correct)
             if self.faults and (self._task.has_one_class or {*self.faults} - self._bad.keys()):
                 raise FileFaults(self.faults)
             spoilt = {*self._bad.values()}
-            stored = self._job.answer([reply for reply in replies if reply.id not in spoilt])
-            if self._job.store is not None:
-                self._job.store.add(imports=[row for row in imports if row.id not in spoilt])
+            stored = self._ledger.answer([reply for reply in replies if reply.id not in spoilt])
+            if self._ledger.store is not None:
+                self._ledger.store.add(imports=[row for row in imports if row.id not in spoilt])
         if self.faults:
             raise FileFaults([*self.faults, "The answers about the other examples were kept."])
-        self._remark_on_unanswered(self._job, {*self._job.values()})
+        self._remark_on_unanswered(self._ledger, {*self._ledger.values()})
         return stored
 
     def _new_answers(self, correct: bool) -> tuple[list[Reply], list[ImportRecord]]:
-        job, history = self._job, self._job.records.history()
-        entries = self._by_id(job, history, correct)
+        ledger, history = self._ledger, self._ledger.records.history()
+        entries = self._by_id(ledger, history, correct)
         revised = self._revised_files(entries, history) if correct else set()
         replies, imports = [], []
         for id_, own in entries.items():
-            ballot = Ballot(job, id_, history.get(id_, []), self._imports[id_], correct=correct)
+            ballot = Ballot(ledger, id_, history.get(id_, []), self._imports[id_], correct=correct)
             replies += ballot.new_answers(own, only_votes=revised)
             imports += ballot.imports
             self.faults += ballot.faults
@@ -122,7 +122,7 @@ class AnswerReader:
         self, entries: dict[str, list[Entry]], history: dict[str, list[AnswerRecord]]
     ) -> set[Path]:
         """The files in the answers folder in which someone has changed a vote that was stored."""
-        folder = self._job.store and self._job.store.path.parent
+        folder = self._ledger.store and self._ledger.store.path.parent
         changed = {
             entry.source.path
             for id_, own in entries.items()
@@ -151,7 +151,7 @@ class AnswerReader:
         table = one_column.answered_beside(path, lines, self._is_label) or read_table(
             path, keys=("id", label_studio.KEY), used=("label", "annotator"), strict=False
         )
-        posed = {} if source.query is None else self._job.records.ids_in(source.query)
+        posed = {} if source.query is None else self._ledger.records.ids_in(source.query)
         expected = Names(posed.values())
         if label_studio.KEY in table.columns:
             cells = table.records().values()
@@ -215,7 +215,7 @@ class AnswerReader:
             if task.item == "pixel" and row["label"].strip().lower().endswith(".png"):
                 return str(path.parent / row["label"].strip())
             beside = row[str(after)].strip() if may_spill else ""
-            if beside and self._is_label(beside) and beside != self._job.shown(id_).text:
+            if beside and self._is_label(beside) and beside != self._ledger.shown(id_).text:
                 raise ValueError(
                     f"the answer goes on in the column {after!r}, with {beside!r:.80}. Put quotes "
                     "around an answer that holds the file's separator"
@@ -280,7 +280,7 @@ class AnswerReader:
             count, place, facts = count + 1, f"line {sentence.line}", sentence.facts
             ids = [facts["id"]] if "id" in facts else self._by_text[squeezed(*sentence.words)]
             if sentence.may_be_untouched:
-                untouched += [id_ for id_ in ids if id_ not in self._job.records.standing]
+                untouched += [id_ for id_ in ids if id_ not in self._ledger.records.standing]
                 continue
             if not ids:
                 self.faults.append(
@@ -302,13 +302,13 @@ class AnswerReader:
             self.remarks.append(f"No answer is read from {source.path}: no word has a tag.")
 
     def _tags_of(self, sentence: conll.Sentence, id_: str) -> Typed:
-        return tags_of(self._task, sentence, self._job.shown(id_).text)
+        return tags_of(self._task, sentence, self._ledger.shown(id_).text)
 
     @cached_property
     def _by_text(self) -> dict[str, list[str]]:
         ids = defaultdict(list)
-        for id_ in self._every_id if self._job.examples else self._job.records.known_ids():
-            ids[squeezed(self._job.shown(id_).text or "")].append(id_)
+        for id_ in self._every_id if self._ledger.examples else self._ledger.records.known_ids():
+            ids[squeezed(self._ledger.shown(id_).text or "")].append(id_)
         return ids
 
     def _add_mask(self, path: Path, annotator: str | None) -> None:
@@ -325,7 +325,7 @@ class AnswerReader:
 
     @cached_property
     def _mask_names(self) -> MaskNames:
-        return MaskNames(self._job, self._every_id)
+        return MaskNames(self._ledger, self._every_id)
 
     def _finder(
         self, rows: Iterable[dict[str, str]], column: str, expected: Names, *, rows_repeat: bool
@@ -395,7 +395,7 @@ class AnswerReader:
         try:
             typed = entry.label if answer is None else answer(entry.id)
             if isinstance(typed, tuple):
-                text = self._job.shown(entry.id).text
+                text = self._ledger.shown(entry.id).text
                 typed = self._classes.tags([placed(r, text) for r in typed], Example(text=text))
             self._classes.readings(typed)
         except ValueError as error:
@@ -418,10 +418,10 @@ class AnswerReader:
         self._bad[fault] = entry.id
 
     def _by_id(
-        self, job: LabelingJob, history: dict[str, list[AnswerRecord]], correct: bool
+        self, ledger: Ledger, history: dict[str, list[AnswerRecord]], correct: bool
     ) -> dict[str, list[Entry]]:
         """The entries to look at, with their values, and with one spelling for each person."""
-        written, name_of = query_classes(job), self._annotators(job)
+        written, name_of = query_classes(ledger), self._annotators(ledger)
         entries = defaultdict(list)
         for entry in self._entries:
             name, rows = name_of.get(entry.annotator), history.get(entry.id, [])
@@ -433,7 +433,7 @@ class AnswerReader:
                 else:
                     label = self._meant(entry, name, written, rows)
                 if not any(row.value == label for row in rows):
-                    label = job.fitted(entry.id, label)
+                    label = ledger.fitted(entry.id, label)
             except ValueError as error:
                 self._refuse(entry, str(error))
                 continue
@@ -458,9 +458,9 @@ class AnswerReader:
             source = source._replace(saved=entry.annotation.updated)
         return self._classes.meant(entry.label, source, since, stored)
 
-    def _annotators(self, job: LabelingJob) -> dict[str | None, str]:
+    def _annotators(self, ledger: Ledger) -> dict[str | None, str]:
         """Label Studio names a user by a number or an address, and people vary their capitals."""
-        stored = dict.fromkeys(row.annotator for row in job.records.answers if row.annotator)
+        stored = dict.fromkeys(row.annotator for row in ledger.records.answers if row.annotator)
         names = {loose(name): name for name in stored}
         pairs = {(e.annotation.user, e.annotator) for e in self._entries if e.annotation}
         pairs = {(user, address) for user, address in pairs if user and address}
@@ -476,7 +476,7 @@ class AnswerReader:
             for name in spellings
         }
 
-    def _remark_on_unanswered(self, job: LabelingJob, answered: set[str]) -> None:
+    def _remark_on_unanswered(self, ledger: Ledger, answered: set[str]) -> None:
         for path, ids in self._drafts.items():
             if unsent := [id_ for id_ in ids if id_ not in answered]:
                 self.remarks.append(
@@ -486,7 +486,9 @@ class AnswerReader:
         overtyped: dict[Path, str] = {}
         for entry in self._guesses:
             if entry.id not in answered and self._is_label(entry.label):
-                guesses = [self._task.current(q.guess) for q in job.records.asked.get(entry.id, ())]
+                guesses = [
+                    self._task.current(q.guess) for q in ledger.records.asked.get(entry.id, ())
+                ]
                 readings = self._classes.readings(entry.label).values()
                 if not any(value is not None and value in guesses for value in readings):
                     overtyped.setdefault(entry.source.path, entry.where)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from al_lightning.labels.files.folder import ANSWER_SUFFIXES, query_of
 from al_lightning.labels.files.label_studio import Annotation, seconds
-from al_lightning.labels.job import LabelingJob, Reply
+from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import (
     ANSWER,
     CORRECTION,
@@ -79,7 +79,7 @@ class Ballot:
 
     def __init__(
         self,
-        job: LabelingJob,
+        ledger: Ledger,
         id_: str,
         history: list[AnswerRecord],
         imported: list[ImportRecord],
@@ -87,25 +87,27 @@ class Ballot:
         correct: bool,
     ) -> None:
         def now(rows: Iterable[Any]) -> list[Any]:
-            return [row._replace(value=job.task.current(row.value)) for row in rows]
+            return [row._replace(value=ledger.task.current(row.value)) for row in rows]
 
         self.faults: list[str] = []
         self.remarks: list[str] = []
         self.imports: list[ImportRecord] = []
-        self._spell, self._correct = job.task.spell, correct
-        self._current = job.task.current(job.values().get(id_))
-        self._rows: list[AnswerRecord] = now(job.records.standing.get(id_, ()))
+        self._spell, self._correct = ledger.task.spell, correct
+        self._current = ledger.task.current(ledger.values().get(id_))
+        self._rows: list[AnswerRecord] = now(ledger.records.standing.get(id_, ()))
         self._corrections = [row.value for row in self._rows if row.kind == CORRECTION]
         last = max((at for at, row in enumerate(history) if row.kind == REOPENING), default=0)
         self._set_aside: list[AnswerRecord] = now(history[:last])
         self._reopened = seconds(history[last].time) if last else 0
         self._versions = now(row for row in imported if row.number or row.unique_id)
         self._stored_names = {row.annotator for row in self._versions}
-        questions = job.records.asked.get(id_, ())
-        self._pending = [q.query for q in questions if job.records.is_pending(q)]
+        questions = ledger.records.asked.get(id_, ())
+        self._pending = [q.query for q in questions if ledger.records.is_pending(q)]
         self._relabels = [q.query for q in questions if q.purpose == RELABEL]
         self._wants_opinion = any(query in self._relabels for query in self._pending)
-        self._can_tie = job.task.has_one_class  # other tasks have a median, or a vote on each part
+        self._can_tie = (
+            ledger.task.has_one_class
+        )  # other tasks have a median, or a vote on each part
         self._tie: list[Entry] = []
         self._replies: list[Reply] = []
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from al_lightning.labels.files.ballot import AnswerFile
 from al_lightning.labels.files.label_studio import seconds
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Value
 from al_lightning.tasks.classes import Classes
@@ -17,16 +17,16 @@ from al_lightning.tasks.classes import Classes
 _FACT = "query_classes"  # for each query file, how many class changes preceded it
 
 
-def note_query(job: LabelingJob, query: int) -> None:
+def note_query(ledger: Ledger, query: int) -> None:
     """Record which classes there are when a query's file is written."""
-    if job.store is not None:
-        with job.changing():
-            noted = {str(query): len(job.task.classes.changes)} | query_classes(job)
-            job.store.note(**{_FACT: noted})
+    if ledger.store is not None:
+        with ledger.changing():
+            noted = {str(query): len(ledger.task.classes.changes)} | query_classes(ledger)
+            ledger.store.note(**{_FACT: noted})
 
 
-def query_classes(job: LabelingJob) -> dict[str, int]:
-    return job.store.facts().get(_FACT, {}) if job.store else {}
+def query_classes(ledger: Ledger) -> dict[str, int]:
+    return ledger.store.facts().get(_FACT, {}) if ledger.store else {}
 
 
 class ClassHistory:

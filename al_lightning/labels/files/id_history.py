@@ -8,7 +8,7 @@ from itertools import chain
 from al_lightning.labels.files.ballot import Entry
 from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.files.typed import squeezed
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import ImportRecord
 
 
@@ -16,11 +16,11 @@ class IdHistory:
     """The ``ids`` that may be answered, and those that their examples have had before."""
 
     def __init__(
-        self, job: LabelingJob, ids: Iterable[str], imports: Mapping[str, list[ImportRecord]]
+        self, ledger: Ledger, ids: Iterable[str], imports: Mapping[str, list[ImportRecord]]
     ) -> None:
-        self._job, self._changes, self._imports = job, job.records.data_changes, imports
+        self._ledger, self._changes, self._imports = ledger, ledger.records.data_changes, imports
         self._ids = dict.fromkeys(ids) if isinstance(ids, list) else ids
-        self._ids_in = cache(job.records.ids_in)
+        self._ids_in = cache(ledger.records.ids_in)
         self._former = dict.fromkeys(old for change in self._changes for old in change.moved)
 
     def __contains__(self, id_: object) -> bool:
@@ -31,11 +31,11 @@ class IdHistory:
 
     def in_query(self, id_: str, query: int) -> str:
         """Today's id of the example that a query calls ``id_``."""
-        return self._job.records.id_now(id_, sum(each.query <= query for each in self._changes))
+        return self._ledger.records.id_now(id_, sum(each.query <= query for each in self._changes))
 
     def meant(self, id_: str, entry: Entry) -> list[str]:
         """Today's ids of the examples that ``entry`` may mean by ``id_``."""
-        records, own, query = self._job.records, entry.annotation, entry.source.query
+        records, own, query = self._ledger.records, entry.annotation, entry.source.query
         if not self._changes:
             return [id_]
         if query is not None and own is None:
@@ -48,7 +48,7 @@ class IdHistory:
             return found
         shown = squeezed(entry.shown or "").lstrip("'")
         for fits in (
-            lambda now: shown and shown in map(squeezed, filter(None, self._job.shown(now)[:2])),
+            lambda now: shown and shown in map(squeezed, filter(None, self._ledger.shown(now)[:2])),
             lambda now: any(_is_of(row, entry) for row in self._imports.get(now, ())),
         ):
             if len(fitting := list(filter(fits, found))) == 1:

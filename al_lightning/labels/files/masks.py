@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 from al_lightning.labels.files.folder import LITTER, PICTURES
-from al_lightning.labels.job import LabelingJob
+from al_lightning.labels.ledger import Ledger
 
 FOLDER = "masks"
 _DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d")  # no file on Windows may be called so
@@ -21,17 +21,17 @@ class MaskNames:
         others: Ids that have not been asked about, but may be answered.
     """
 
-    def __init__(self, job: LabelingJob, others: Iterable[str] = ()) -> None:
+    def __init__(self, ledger: Ledger, others: Iterable[str] = ()) -> None:
         self._ids: dict[str, str] = {}
         self._aliases: dict[str, list[str]] = defaultdict(list)
-        asked = job.records.asked
+        asked = ledger.records.asked
         # A mask keeps the name that its query gave it, although its example may have moved since.
-        queries = dict.fromkeys(question.query for question in job.records.questions)
-        posed = [id_ for query in queries for id_ in job.records.ids_in(query).values()]
+        queries = dict.fromkeys(question.query for question in ledger.records.questions)
+        posed = [id_ for query in queries for id_ in ledger.records.ids_in(query).values()]
         for id_ in dict.fromkeys([*posed, *asked, *others]):
             self._ids.setdefault(_key(_plain(id_)), id_)
             self._ids[_key(_hashed(id_))] = id_
-            file = job.shown(id_).file if id_ in asked else None
+            file = ledger.shown(id_).file if id_ in asked else None
             paths = [PureWindowsPath(each) for each in (id_, file) if each]
             for alias in {_key(form) for path in paths for form in (path.name, _stem(path.name))}:
                 self._aliases[alias].append(id_)

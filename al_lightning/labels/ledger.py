@@ -85,7 +85,7 @@ class ShownLabel(NamedTuple):
     guess: str | None
 
 
-class LabelingJob:
+class Ledger:
     """Holds the records in memory and, if it has a store, keeps the two alike.
 
     Other processes may write to the store too. Every change first takes in theirs.
@@ -118,7 +118,7 @@ class LabelingJob:
 
     @classmethod
     @contextmanager
-    def of_store(cls, path: str | os.PathLike[str], mode: Mode) -> Iterator[LabelingJob]:
+    def of_store(cls, path: str | os.PathLike[str], mode: Mode) -> Iterator[Ledger]:
         """The job in a store, without its data set. Use ids with it, and no indices."""
         with LabelStore(path, mode) as store:
             if (name := store.facts().get("task")) is None:
