@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from al_lightning.models.networks import Standardize
 from al_lightning.oracles.base import Backlog
 from al_lightning.quality.head import logistic
 from al_lightning.selectors import KernelMaxiMin, Pool
+from al_lightning.tasks.networks import Standardize
 from al_lightning.web.leases import AHEAD
 from al_lightning.web.pace import Pace
 from benchmarks import harness

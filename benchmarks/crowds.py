@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from torch import Tensor, nn
 
-from al_lightning.models.networks import Standardize
 from al_lightning.quality.head import HeadPrior
 from al_lightning.selectors import Pool
+from al_lightning.tasks.networks import Standardize
 from benchmarks.data import Splits
 from benchmarks.embedded import load
 

@@ -1,7 +1,6 @@
 """One job of the command: from its settings and data to a finished fit."""
 
 import logging
-import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,6 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, TensorDataset
 from typing_extensions import override
 
@@ -30,21 +28,21 @@ from al_lightning import (
 )
 from al_lightning.cli.components import component
 from al_lightning.cli.inputs import LARGE_POOL, Inputs, own_inputs
-from al_lightning.cli.learners import LEARNERS, Regressor
+from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
 from al_lightning.cli.recording import RunRecorder
+from al_lightning.cli.schema import PLAIN_LOSS
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
+from al_lightning.models.learner import Learner, round_steps
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
 from al_lightning.selectors.candidates import ENOUGH_PER_PICK
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget
 from al_lightning.tasks.classes import Classes
-from al_lightning.tasks.tagging import IGNORED
 
-_FEWEST_STEPS, _FEWEST_EPOCHS, _QUERY_BATCH_SIZE = 300, 20, 256
 _CANDIDATES = 100_000
 
 
@@ -75,11 +73,6 @@ class _InBlocks(Dataset):
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Tensor]]:
         return list(zip(self._rows[indices]))
-
-
-def _padded(texts: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    words, tags = map(list, zip(*texts, strict=True))
-    return pad_sequence(words, True), pad_sequence(tags, True, IGNORED)
 
 
 def run_job(settings: dict[str, Any], data: OwnData | None, started: float) -> None:
@@ -134,21 +127,21 @@ def fit(
         log_examples=settings["log_examples"],
         pseudo_labels=_pseudo_labels(settings, has_prior=names is not None),
         candidates=_candidates(settings, len(inputs.pool)),
-        embed=None if task.has_classes else Regressor.embed,
+        embed=LearnerModule.embed,
         prior=None if names is None else name_prior(inputs.pool, names),
         **({} if stop["target"] is None and stop["patience"] is None else stop),
     )
     data = _data_module(inputs, task, oracle, settings["batch_size"])
     seed_everything(settings["seed"], verbose=False)
     network = settings["model"]
-    if network["name"] == "auto" and (settings["data"]["name"] == "table" or task.is_dense):
+    if network["name"] == "auto" and settings["data"]["name"] == "table":
         network = network | {"name": "mlp"}  # no backbone has made its classes linearly separable
-    model = LEARNERS[task.name](inputs.pool, task, component(settings["loss"]), **network)
+    loss = None if settings["loss"] == PLAIN_LOSS else component(settings["loss"])
+    model = LearnerModule(Learner(inputs.pool, task, loss=loss, **network))
     options = _trainer_options(settings)
     if not options.keys() & {"max_steps", "max_epochs"}:
         labels = min(max(learning.budget, len(data.labels)), len(inputs.pool))
-        batches = math.ceil(labels / settings["batch_size"])
-        options["max_steps"] = max(_FEWEST_STEPS, _FEWEST_EPOCHS * batches)
+        options["max_steps"] = round_steps(labels, settings["batch_size"])
     recorder = RunRecorder(settings, inputs, task, data, zero_shot)
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
     with ExitStack() as cleanup:
@@ -182,13 +175,14 @@ def _data_module(
     inputs: Inputs, task: Task, oracle: Oracle | None, batch_size: int
 ) -> ActiveDataModule:
     pool, targets = inputs.pool, () if inputs.targets is None else (inputs.targets,)
+    objective = task.objective()
     return ActiveDataModule(
         TensorDataset(pool, *targets) if isinstance(pool, Tensor) else _InBlocks(pool),
         task=task.name,
         batch_size=batch_size,
         drop_last=True,  # a last step on a handful of labels would shake the weights
-        query_batch_size=max(batch_size, 0 if task.is_dense else _QUERY_BATCH_SIZE),
-        collate_fn=_padded if task.is_dense else None,
+        query_batch_size=max(batch_size, objective.pool_batch_size),
+        collate_fn=objective.collate,
         classes=task.classes.names,
         ids=inputs.ids,
         labeled={

@@ -17,12 +17,11 @@ from al_lightning._files import clear_unfinished, write_whole
 from al_lightning.formats import conll
 from al_lightning.formats.tables import table_bytes
 from al_lightning.labels.files.typed import spelt_tags
-from al_lightning.models.networks import outputs_of
-from al_lightning.models.saved_model import SavedModel, decided, read_model
+from al_lightning.models.saved_model import SavedModel, read_model
 from al_lightning.sources import source_for
 from al_lightning.sources.base import Piece
 from al_lightning.tasks import TASKS, Task
-from al_lightning.tasks.classes import Classes
+from al_lightning.tasks.networks import outputs_of
 
 
 def predict(options: argparse.Namespace) -> None:
@@ -47,7 +46,6 @@ def write_predictions(
     column: str,
 ) -> int:
     """Returns how many there are. ``column``, "file" or "text", names what is shown of each."""
-    task = task.with_classes(Classes.named(task.classes.names))  # so that values are numbers
     columns = ["prediction", "confidence"] if task.has_classes else task.classes.names
     header = "id", *(columns if len(columns) > 1 else ["prediction"]), column
     is_conll, count, is_ascii = path.suffix.lower() in conll.SUFFIXES, 0, True
@@ -59,13 +57,13 @@ def write_predictions(
     # The output is touched only once all of the input has been read without a fault.
     with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
         for ids, shown, inputs in pieces:
-            values, chances = decided(task.name, outputs_of(model, inputs))
+            values, chances = task.decide(outputs_of(model, inputs))
             if is_conll:
                 content = conll.conll_bytes(
                     zip(ids, shown, (spelt_tags(task, v) for v in values), strict=True)
                 )
             else:
-                spelt = map(task.spell, values), (round(chance, 4) for chance in chances)
+                spelt = map(task.spell, values), (round(chance or 0, 4) for chance in chances)
                 cells: Any = spelt if task.has_classes else zip(*values, strict=True)
                 content = table_bytes(header, zip(ids, *cells, shown, strict=True), ids=ids)
             body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(head))

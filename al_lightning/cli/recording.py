@@ -16,14 +16,14 @@ from al_lightning import ActiveDataModule, Round
 from al_lightning._files import clear_unfinished, write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.inputs import LARGE_POOL, Inputs
-from al_lightning.cli.learners import Learner
+from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.predict import write_predictions
 from al_lightning.features.embedder import evaluating
-from al_lightning.models.networks import outputs_of
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
 from al_lightning.sources.base import Piece
 from al_lightning.tasks import Task
+from al_lightning.tasks.networks import outputs_of
 
 _BATCH_SIZE, _AT_ONCE = 256, 1024
 _MOST_PREDICTED = 2_000_000
@@ -92,7 +92,7 @@ class RunRecorder(Callback):
             self._write_predictions(self._zero_shot)
 
     def _write_round(self, trainer: Trainer, last: Round) -> None:
-        model, job = cast(Learner, trainer.lightning_module), self._data.al_link.job()
+        model, job = cast(LearnerModule, trainer.lightning_module).learner, self._data.al_link.job()
         self._write_model(model.name, model.network)
         run = record.run_of(job, self._folder, self._settings, last.round)
         for row in run.rounds:  # those of earlier runs too, whose labels may be corrected

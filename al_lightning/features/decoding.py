@@ -14,7 +14,7 @@ from al_lightning.features.batches import FieldPath, leaves
 from al_lightning.features.head import label_path
 from al_lightning.features.tracing import Route, forward_routes, step_routes, uncounted
 from al_lightning.tasks.arrays import plain, shape_of
-from al_lightning.tasks.classification import as_logits
+from al_lightning.tasks.classification.task import as_logits
 
 Rows = list[list[int]]
 Decoder = Callable[[Any, Tensor, Tensor], Rows]  # from a batch, its head's outputs and its words

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from al_lightning.features.tail import Pair, Tail, agree, find_tail, inputs_of, recording
 from al_lightning.selectors.uncertainty import Bald
-from al_lightning.tasks.classification import as_logits
+from al_lightning.tasks.classification.task import as_logits
 
 _MASKS = 2**16  # each is a stretch of one random vector, which is far cheaper than a new draw
 _BLOCK = 2**19  # numbers in the widest layer of a tail, up to which passes are run together

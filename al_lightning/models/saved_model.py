@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,10 @@ from torch import Tensor, nn
 
 from al_lightning.models import model_file
 from al_lightning.models.backbone import Backbone
-from al_lightning.models.networks import network, outputs_of
 from al_lightning.models.table_encoding import Encoding, encode_records
-from al_lightning.tasks import Task
+from al_lightning.tasks import TASKS, Task
+from al_lightning.tasks.classes import Classes
+from al_lightning.tasks.networks import outputs_of
 
 _OPTIONAL: dict[str, Any] = dict.fromkeys(
     ("backbone", "encoding", "text_column", "id_column", "label_columns")
@@ -40,9 +40,8 @@ class SavedModel:
         saved = read_model(Path(path))
         self.classes: list[str] = saved["classes"]
         self.task: str = saved["task"]
-        self.network = network(
-            saved["network"], saved["shape"], len(self.classes), self.task
-        ).eval()
+        self._task = TASKS[self.task](Classes.named(self.classes))
+        self.network = self._task.objective().network(saved["network"], saved["shape"]).eval()
         self.network.load_state_dict(saved["weights"])
         self._backbone = saved["backbone"] and Backbone(**saved["backbone"], device=device)
         self._encoding: Encoding | None = saved["encoding"]
@@ -54,20 +53,12 @@ class SavedModel:
         These are image paths, texts, a table's rows as dicts, embeddings as an array or, after a
         simulation, a batch of images in [0, 1]. A tagger gives ``[words, K]`` for each text.
         """
-        if self.task == "regression":
-            raise TypeError("A regression has no probabilities. Use `predict`.")
-        outputs = self._outputs(examples)
-        if self.task == "tagging":
-            return [logits.softmax(dim=1) for logits in outputs]
-        return outputs.sigmoid() if self.task == "multilabel" else outputs.softmax(dim=1)
+        return self._task.probabilities(self._outputs(examples))
 
     def predict(self, examples: Sequence[Any] | Tensor) -> list[Any]:
         """Each example's class, its classes, its number or numbers, or its words' tags."""
-        values, _ = decided(self.task, self._outputs(examples))
-        if self.task == "regression":
-            return [value if len(value) > 1 else value[0] for value in values]
-        name = self.classes.__getitem__
-        return [[*map(name, value)] if isinstance(value, list) else name(value) for value in values]
+        values, _ = self._task.decide(self._outputs(examples))
+        return list(map(self._task.named, values))
 
     @torch.no_grad()
     def _outputs(self, examples: Sequence[Any] | Tensor) -> Any:
@@ -81,23 +72,6 @@ class SavedModel:
         if self._encoding:
             inputs = encode_records(self._encoding, _records(examples), self._decimal)
         return self.network(torch.as_tensor(inputs, dtype=torch.float32))
-
-
-def decided(task: str, outputs: Any) -> tuple[list[Any], list[float]]:
-    """Each example's label, with classes by number, and the chance that all of it is right.
-
-    A regression has no such chances.
-    """
-    if task == "regression":
-        return [[float(f"{number:.7g}") for number in row] for row in outputs.tolist()], []
-    if task == "tagging":
-        best = [logits.softmax(dim=1).max(dim=1) for logits in outputs]
-        return [tags.tolist() for _, tags in best], [float(chances.prod()) for chances, _ in best]
-    if task == "multilabel":
-        labels = [[*compress(range(len(row)), row)] for row in (outputs > 0).tolist()]
-        return labels, outputs.abs().sigmoid().prod(dim=1).tolist()
-    chances, numbers = outputs.softmax(dim=1).max(dim=1)
-    return numbers.tolist(), chances.tolist()
 
 
 def read_model(path: Path) -> dict[str, Any]:

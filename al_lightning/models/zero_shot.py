@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from al_lightning.features.stored import Features, sample
-from al_lightning.models.networks import network
+from al_lightning.tasks.networks import network
 
 _SHARPNESS = 2.5  # logits per standard deviation of the cosines
 

@@ -13,9 +13,10 @@ from al_lightning.tasks.arrays import shape_of
 from al_lightning.tasks.classes import ClassChange, Classes, class_names, in_order, numbered
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.objective import Objective
 
 Value = Any  # an answer as the store holds it: JSON, with classes by identity. None is a skip
 Target = Any  # an answer as it is trained on: hashable, with classes by number
@@ -293,8 +294,26 @@ class Task(ABC):
         """What a selector is given, with the outputs as its measure of doubt."""
 
     @abstractmethod
+    def decide(self, outputs: Any) -> tuple[list[Value], Sequence[float | None]]:
+        """The answer for each of the model's predictions, and the chance that it is right."""
+
     def guesses(self, outputs: Any) -> list[Guess]:
-        """The model's answer for each of its predictions."""
+        """What is stored with a question about each of them."""
+        return list(map(Guess, *self.decide(outputs)))
+
+    def probabilities(self, outputs: Any) -> Any:
+        raise TypeError(f"A {self.name} has no probabilities. Use `predict`.")
+
+    def named(self, value: Value) -> Any:
+        """``value`` as ``predict`` gives it, with classes by name."""
+        return value
+
+    def objective(self, loss: nn.Module | None = None) -> Objective:
+        """How the bundled networks learn this task, with its own loss or with ``loss``."""
+        raise ValueError(
+            f"The command has no model for `task={self.name}`. Train your own, with "
+            f"`ActiveDataModule(task={self.name!r})` and a `FileOracle`."
+        )
 
     @abstractmethod
     def estimate(

@@ -6,7 +6,7 @@ from typing_extensions import override
 
 from al_lightning.tasks import Tagging, Task
 from al_lightning.tasks.base import Value
-from al_lightning.tasks.spans import Span
+from al_lightning.tasks.tagging.spans import Span
 
 
 class Form:

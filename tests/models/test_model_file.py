@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from al_lightning import SavedModel
-from al_lightning.models.networks import network
 from al_lightning.models.saved_model import read_model, save_model
 from al_lightning.tasks import Classification
+from al_lightning.tasks.networks import network
 
 PATH, SHAPE = Path("model.pt"), [1, 16, 16]
 OLD = Path(__file__).parents[1] / "releases/release_2/embeddings/out/model.pt"

@@ -7,7 +7,7 @@ import torch
 
 from al_lightning.tasks import Tagging
 from al_lightning.tasks.base import Example
-from al_lightning.tasks.spans import Scheme, Span, words_within
+from al_lightning.tasks.tagging.spans import Scheme, Span, words_within
 
 AS_IOBES = str.maketrans("MLUW", "IESS")
 

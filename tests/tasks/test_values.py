@@ -10,7 +10,7 @@ from PIL import Image
 
 from al_lightning.tasks import MultiLabel, Regression, Segmentation, Tagging
 from al_lightning.tasks.base import Example
-from al_lightning.tasks.spans import Scheme, Span
+from al_lightning.tasks.tagging.spans import Scheme, Span
 
 TOPICS = MultiLabel.of(["cat", "dog", "salt, pepper", "none"])
 NUMBER = Regression.of(["price"])

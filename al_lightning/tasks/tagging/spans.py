@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from al_lightning.formats.spelling import Names
 
+IGNORED = -100  # the tag of a token that the loss passes over
 _ROLES = dict(zip("BIESMLUW", "BIESIESS", strict=True))  # each scheme's letters in BIOES
 _FORMS = (r"(?P<role>[BIESMLUW])[-_](?P<type>.+)", r"(?P<type>.+)[-_](?P<role>[BIESMLUW])")
 _UNTYPED = "span"  # of tags that are bare letters

@@ -19,8 +19,8 @@ from typing_extensions import override
 
 from al_lightning.formats.spelling import SKIP_WORDS, loose
 from al_lightning.tasks.arrays import as_numpy, holds_many, like, shape_of
-from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
-from al_lightning.tasks.classification import as_logits
+from al_lightning.tasks.base import AsTarget, Example, Interval, ModelFacts, Outputs, Task
+from al_lightning.tasks.classification.task import as_logits
 
 if TYPE_CHECKING:
     import numpy as np
@@ -75,7 +75,7 @@ class Segmentation(Task):
 
     @override
     def parse(self, label: Any) -> dict[str, Any]:
-        from al_lightning.tasks.mask_files import open_mask
+        from al_lightning.tasks.segmentation.mask_files import open_mask
 
         label = label.target if isinstance(label, AsTarget) else label
         if isinstance(label, Mask):
@@ -220,8 +220,9 @@ class Segmentation(Task):
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override
-    def guesses(self, outputs: Sequence[Tensor]) -> list[Guess]:
-        return [Guess()] * len(outputs)  # a mask with each question would double the store
+    def decide(self, outputs: Sequence[Tensor]) -> tuple[list[None], list[None]]:
+        nothing = [None] * len(outputs)  # a mask with each question would double the store
+        return nothing, nothing
 
     @override
     def estimate(
@@ -251,7 +252,7 @@ class Segmentation(Task):
         """Rows of numbers, from those, from a picture, or from a plane for each class."""
         import numpy as np
 
-        from al_lightning.tasks.mask_files import pixels_of
+        from al_lightning.tasks.segmentation.mask_files import pixels_of
 
         count = len(self.classes)
         if hasattr(mask, "getbands"):

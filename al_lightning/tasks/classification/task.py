@@ -27,9 +27,10 @@ from al_lightning.tasks.base import (
 from al_lightning.tasks.classes import numbered
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.objective import Objective
 
 _RANKED, _LOOKALIKES = 9, 24
 _REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub", "__rsub__")
@@ -177,8 +178,29 @@ class Classification(Task):
         )
 
     @override
+    def decide(self, outputs: Tensor) -> tuple[list[int], list[float]]:
+        chances, numbers = self.probabilities(outputs).max(dim=1)
+        return list(map(self.classes.identity, numbers.tolist())), chances.tolist()
+
+    @override
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return as_logits(outputs).float().softmax(dim=1)
+
+    @override
+    def named(self, value: int) -> str:
+        return self.spell(value)
+
+    @override
+    def objective(self, loss: nn.Module | None = None) -> Objective:
+        from torch.nn import CrossEntropyLoss
+
+        from al_lightning.tasks.classification.objective import ClassificationObjective
+
+        return ClassificationObjective(len(self.classes), loss or CrossEntropyLoss())
+
+    @override
     def guesses(self, outputs: Tensor) -> list[Guess]:
-        top = as_logits(outputs).float().softmax(dim=1).topk(min(_RANKED, len(self.classes)))
+        top = self.probabilities(outputs).topk(min(_RANKED, len(self.classes)))
         ranked = ([*map(self.classes.identity, numbers)] for numbers in top.indices.tolist())
         return [
             Guess(best, confidence, rest)

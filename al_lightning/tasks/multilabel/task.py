@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 from typing_extensions import override
@@ -14,12 +15,13 @@ from typing_extensions import override
 from al_lightning.formats.spelling import SKIP_WORDS, Names, folded, loose
 from al_lightning.tasks.arrays import holds_many, like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
-from al_lightning.tasks.classification import Classification
+from al_lightning.tasks.classification.task import Classification
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.objective import Objective
 
 _NONE_WORDS = ("none", "(none)")  # the second serves where a class is itself named "none"
 _RANKED = 9
@@ -66,7 +68,7 @@ class MultiLabel(Task):
     def spell(self, value: list[int] | None) -> str:
         if value is None:
             return self.skip_word
-        return "|".join(self.classes.names[n] for n in self.target(value)) or self.none_word
+        return "|".join(self.named(value)) or self.none_word
 
     @override
     def target(self, value: list[int]) -> tuple[int, ...]:
@@ -129,19 +131,33 @@ class MultiLabel(Task):
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override
+    def decide(self, outputs: Tensor) -> tuple[list[list[int]], list[float]]:
+        identities = self.classes.identities
+        values = [sorted(compress(identities, row)) for row in (outputs > 0).tolist()]
+        return values, outputs.float().abs().sigmoid().prod(dim=1).tolist()
+
+    @override
     def guesses(self, outputs: Tensor) -> list[Guess]:
-        """The confidence is that every class is right. The ranking lists single classes."""
-        chances = outputs.float().sigmoid()
-        confidences = chances.maximum(1 - chances).prod(dim=1).tolist()
-        ranked = chances.topk(min(_RANKED, len(self.classes))).indices.tolist()
-        return [
-            Guess(
-                self.value(row.nonzero()[:, 0].tolist()),
-                confidence,
-                [self.value([number]) for number in numbers],
-            )
-            for row, confidence, numbers in zip(chances > 0.5, confidences, ranked, strict=True)
-        ]
+        """The ranking lists single classes."""
+        ranked = self.probabilities(outputs).topk(min(_RANKED, len(self.classes))).indices.tolist()
+        rankings = ([[self.classes.identity(number)] for number in row] for row in ranked)
+        return list(map(Guess, *self.decide(outputs), rankings))
+
+    @override
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return outputs.float().sigmoid()
+
+    @override
+    def named(self, value: list[int]) -> list[str]:
+        return [self.classes.names[number] for number in self.target(value)]
+
+    @override
+    def objective(self, loss: nn.Module | None = None) -> Objective:
+        from torch.nn import BCEWithLogitsLoss
+
+        from al_lightning.tasks.multilabel.objective import MultiLabelObjective
+
+        return MultiLabelObjective(len(self.classes), loss or BCEWithLogitsLoss())
 
     @override
     def estimate(

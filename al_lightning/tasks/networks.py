@@ -1,8 +1,8 @@
-"""The command's networks."""
+"""The bundled networks. A task's ``Objective`` may give them other ends."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -31,41 +31,6 @@ class Standardize(nn.Module):
         return (inputs - self.mean) / self.scale
 
 
-class Rescale(nn.Module):
-    """Gives outputs of unit variance the mean and the spread of the labels."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, outputs: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(outputs))
-        self.register_buffer("scale", torch.ones(outputs))
-
-    def fit(self, targets: Tensor) -> None:
-        spread, mean = torch.std_mean(targets, dim=0, correction=0)
-        self.mean.copy_(mean)
-        self.scale.copy_(spread.where(spread > 0, (mean.abs() / 100).where(mean != 0, 1)))
-
-    def forward(self, outputs: Tensor) -> Tensor:
-        return outputs.float() * self.scale + self.mean
-
-
-class StandardizeWords(Standardize):
-    """For ``[texts, words, d]``. Rows of zeros are padding, and stay so."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return super().forward(inputs) * inputs.any(dim=-1, keepdim=True)
-
-
-class Neighbors(nn.Module):
-    """Puts the word before and the word after beside each one, which shows where spans begin."""
-
-    def forward(self, words: Tensor) -> Tensor:
-        padded = nn.functional.pad(words, (0, 0, 1, 1))
-        return torch.cat([padded[:, :-2], words, padded[:, 2:]], dim=2)
-
-
 def outputs_of(model: Callable[[Tensor], Tensor], inputs: Tensor | list[Tensor]) -> Any:
     """For a batch or, if each example is a text's words, for a list of them."""
     if isinstance(inputs, Tensor):
@@ -73,23 +38,23 @@ def outputs_of(model: Callable[[Tensor], Tensor], inputs: Tensor | list[Tensor])
     return [model(words.unsqueeze(0))[0] for words in inputs]
 
 
+def head_position(layers: nn.Sequential) -> int:
+    return max(at for at, layer in enumerate(layers) if isinstance(layer, nn.Linear))
+
+
+def head_of(layers: nn.Sequential) -> nn.Linear:
+    return cast(nn.Linear, layers[head_position(layers)])
+
+
 def suited_to(shape: Sequence[int]) -> str:
     """The network for inputs of this shape: frozen features, tiny images or larger ones."""
     return "linear" if len(shape) == 1 else "mlp" if min(shape[1:]) < 16 else "cnn"
 
 
-def network(
-    name: str, shape: Sequence[int], classes: int, task: str = "classification"
-) -> nn.Sequential:
+def network(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
     """Saved models hold these layers' weights, so a changed network needs a new name."""
     check_choice("model", name, ("linear", "mlp", "cnn"))
     size = math.prod(shape)
-    if task == "regression":
-        return network(name, shape, classes).append(Rescale(classes))
-    if task == "tagging":  # without a bias, the hidden layer leaves padding at zero
-        body = [nn.Linear(size, 128, bias=False), nn.ReLU(), nn.Dropout(0.3)] * (name == "mlp")
-        head = nn.Linear(3 * (128 if body else size), classes)
-        return nn.Sequential(StandardizeWords(shape), *body, Neighbors(), head)
     if name == "linear":
         head = nn.Linear(size, classes)
         nn.init.zeros_(head.weight)  # few labels would never unlearn a random start

@@ -20,9 +20,10 @@ from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFac
 from al_lightning.tasks.classes import ClassChange, Classes
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.objective import Objective
 
 _LARGEST = 3.4e38  # what float32 holds
 
@@ -102,7 +103,7 @@ class Regression(Task):
 
     @override
     def published(self, target: tuple[float, ...], example: Callable[[], Example]) -> Any:
-        return target[0] if len(target) == 1 else list(target)
+        return self.named(list(target))
 
     @override
     def pool(
@@ -118,11 +119,25 @@ class Regression(Task):
         return TaskPool(self.name, features, labeled, None, 2, keeps_lengths=True, **options)
 
     @override
+    def decide(self, outputs: Tensor) -> tuple[list[list[float]], list[None]]:
+        return [_rounded(row, 7) for row in outputs.tolist()], [None] * len(outputs)
+
+    @override
     def guesses(self, outputs: Tensor) -> list[Guess]:
-        return [
-            Guess([float(f"{number:.6g}") for number in row] if math.isfinite(sum(row)) else None)
-            for row in outputs.tolist()
-        ]
+        rows = outputs.tolist()
+        return [Guess(_rounded(row, 6) if math.isfinite(sum(row)) else None) for row in rows]
+
+    @override
+    def named(self, value: list[float]) -> float | list[float]:
+        return value[0] if len(value) == 1 else value
+
+    @override
+    def objective(self, loss: nn.Module | None = None) -> Objective:
+        from torch.nn import MSELoss
+
+        from al_lightning.tasks.regression.objective import RegressionObjective
+
+        return RegressionObjective(len(self.classes), loss or MSELoss())
 
     @override
     def estimate(
@@ -159,3 +174,7 @@ class Regression(Task):
         several = len(self.classes) > 1 and not re.search("[|;]", text)
         parts = re.split(r",?\s+" if several else "[|;]", text.strip("[]"))
         return self.value([read_number(part) for part in parts])
+
+
+def _rounded(numbers: list[float], digits: int) -> list[float]:
+    return [float(f"{number:.{digits}g}") for number in numbers]

@@ -8,6 +8,7 @@ Settings: ``ignore`` is the number that the loss ignores, which is None if it re
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -18,16 +19,16 @@ from typing_extensions import override
 
 from al_lightning.formats.spelling import SKIP_WORDS, Names, loose
 from al_lightning.tasks.arrays import holds_many, is_whole, like, plain, shape_of
-from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
-from al_lightning.tasks.classification import Classification, as_logits
-from al_lightning.tasks.spans import Scheme, Span, words_within
+from al_lightning.tasks.base import AsTarget, Example, Interval, ModelFacts, Outputs, Task
+from al_lightning.tasks.classification.task import Classification, as_logits
+from al_lightning.tasks.tagging.spans import IGNORED, Scheme, Span, words_within
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.objective import Objective
 
-IGNORED = -100
 _IGNORED_CELL = "_"
 Tags = list[int | None]
 _scheme = lru_cache(Scheme)
@@ -84,8 +85,7 @@ class Tagging(Task):
     def spell(self, value: Tags | None) -> str:
         if value is None:
             return self.skip_word
-        tags = (_IGNORED_CELL if tag is None else self._one.spell(tag) for tag in value)
-        return (" " if self._splits_at_spaces else "|").join(tags)
+        return (" " if self._splits_at_spaces else "|").join(self.named(value))
 
     @override
     def target(self, value: Tags) -> tuple[int | None, ...]:
@@ -199,10 +199,25 @@ class Tagging(Task):
         return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
 
     @override
-    def guesses(self, outputs: Sequence[Tensor]) -> list[Guess]:
-        """The confidence is that every tag is right."""
-        best = (as_logits(logits).float().softmax(dim=1).max(dim=1) for logits in outputs)
-        return [Guess(self.value(tags.tolist()), float(p.prod())) for p, tags in best]
+    def decide(self, outputs: Sequence[Tensor]) -> tuple[list[Tags], list[float]]:
+        texts = [self._one.decide(logits) for logits in outputs]
+        return [[*tags] for tags, _ in texts], [math.prod(chances) for _, chances in texts]
+
+    @override
+    def probabilities(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return list(map(self._one.probabilities, outputs))
+
+    @override
+    def named(self, value: Tags) -> list[str]:
+        return [_IGNORED_CELL if tag is None else self._one.named(tag) for tag in value]
+
+    @override
+    def objective(self, loss: nn.Module | None = None) -> Objective:
+        from torch.nn import CrossEntropyLoss
+
+        from al_lightning.tasks.tagging.objective import TaggingObjective
+
+        return TaggingObjective(len(self.classes), loss or CrossEntropyLoss())
 
     @override
     def estimate(

@@ -1,0 +1,149 @@
+"""A bundled network on fixed features, which learns with a Trainer or without one."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from al_lightning.features.stored import Features, sample
+from al_lightning.robust import RobustLoss
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import Example, Target, Votes
+from al_lightning.tasks.networks import Standardize, head_position
+from al_lightning.tasks.objective import Penalty, RoundLabels
+
+_BATCH_SIZE, _FEWEST_STEPS, _FEWEST_EPOCHS = 64, 300, 20
+_PEAK = 5.0  # of a learning rate that falls to 0, over the rate that is held
+
+
+def round_steps(labels: int, batch_size: int = _BATCH_SIZE) -> int:
+    """For how many steps a round with so many labels trains."""
+    return max(_FEWEST_STEPS, _FEWEST_EPOCHS * math.ceil(labels / batch_size))
+
+
+class Learner(nn.Module):
+    """A network on ``pool``. The task supplies its ends, its loss and its starting point.
+
+    Args:
+        loss: In place of the task's own.
+        name: "linear", "mlp" or "cnn". By default, the one that suits the pool's shape.
+        tune: Whether a linear head is fitted before training, and then regularised towards that.
+    """
+
+    def __init__(
+        self,
+        pool: Features,
+        task: Task,
+        *,
+        loss: nn.Module | None = None,
+        name: str = "auto",
+        lr: float = 2e-3,
+        weight_decay: float = 0.01,
+        tune: bool = True,
+    ) -> None:
+        super().__init__()
+        self.objective, shape = task.objective(loss), pool.shape[1:]
+        self.name = self.objective.default_network(shape) if name == "auto" else name
+        with torch.random.fork_rng(devices=[]):
+            self.network = self.objective.network(self.name, shape)
+        cast(Standardize, self.network[0]).fit(sample(pool))
+        self._pool, self._task, self._lr, self._weight_decay = pool, task, lr, weight_decay
+        self._tunes = tune and self.name == "linear" and pool.ndim == 2
+        self._penalty = Penalty()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
+
+    def embed(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's input, and the network's outputs."""
+        features, head = inputs, head_position(self.network)
+        for layer in itertools.islice(self.network, head):
+            features = layer(features)
+        return features, self.network[head:](features)
+
+    @torch.no_grad()
+    def start(
+        self, labels: dict[int, Target], votes: Votes, has_pseudo_labels: bool = False
+    ) -> None:
+        """Adapt fresh weights to a round's labels. A vote's row is a position in ``labels``."""
+        targets = list(labels.values())
+        self.objective.start(self.network, targets)
+        if self._tunes:
+            features = partial(self._standardized, list(labels))
+            given = RoundLabels(targets, votes, has_pseudo_labels, features)
+            self._penalty = self.objective.tune(self.network, given)
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Of a batch, with the penalty that ``start`` has chosen."""
+        loss = self.objective(self.network, inputs, targets)
+        for parameter, centre in zip(self.network.parameters(), self._penalty.centre, strict=False):
+            loss = loss + self._penalty.strength / 2 * (parameter - centre).square().sum()
+        return loss
+
+    def optimizer(self, steps: float) -> tuple[torch.optim.Optimizer, LambdaLR | None]:
+        """With its schedule for a round of so many ``steps``, if the rate is not held."""
+        optimizer = torch.optim.AdamW(
+            self.parameters(), self._lr, weight_decay=self._weight_decay, fused=True
+        )
+        if not self.objective.rate_falls:
+            return optimizer, None
+        peak = 1.0 if self.name == "linear" else _PEAK
+        return optimizer, LambdaLR(
+            optimizer, lambda step: peak * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+        )
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def fit(self, labels: dict[int, Target], votes: Votes, *, seed: int) -> None:
+        """Train a round from fresh weights, on the CPU, and end in eval mode.
+
+        The global random state is left as it was.
+        """
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self._reset()
+            if labels:
+                self.start(labels, votes)
+                self._train(labels)
+        self.eval()
+
+    def _reset(self) -> None:
+        fresh = self.objective.network(self.name, self._pool.shape[1:])
+        fresh[0].load_state_dict(self.network[0].state_dict())
+        self.network.load_state_dict(fresh.state_dict())
+        if isinstance(self.objective.loss, RobustLoss):
+            self.objective.loss.reset()
+
+    def _train(self, labels: dict[int, Target]) -> None:
+        steps = round_steps(len(labels))
+        optimizer, schedule = self.train().optimizer(steps)
+        for inputs, targets in itertools.islice(self._batches(labels), steps):
+            optimizer.zero_grad()
+            self.loss(inputs, targets).backward()
+            optimizer.step()
+            if schedule is not None:
+                schedule.step()
+
+    def _batches(self, labels: dict[int, Target]) -> Iterator[Any]:
+        """Without end. An epoch's last few examples are left out, as they'd shake the weights."""
+        examples = [
+            (inputs, self._task.encode(target, Example(input=inputs)))
+            for inputs, target in zip(self._pool[list(labels)], labels.values(), strict=True)
+        ]
+        inputs, targets = self.objective.collate(examples)
+        size = min(_BATCH_SIZE, len(labels))
+        while True:
+            for rows in torch.randperm(len(labels)).split(size)[: len(labels) // size]:
+                yield inputs.index_select(0, rows), targets.index_select(0, rows)
+
+    def _standardized(self, labeled: list[int], most_others: int) -> Tensor:
+        size, standardize = len(self._pool), cast(Standardize, self.network[0])
+        others = np.random.default_rng(0).choice(size, min(size, most_others), replace=False)
+        rows = cast(Tensor, self._pool[labeled + np.setdiff1d(others, labeled).tolist()])
+        return standardize(rows.to(standardize.mean.device)).float()

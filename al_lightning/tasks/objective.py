@@ -1,0 +1,66 @@
+"""How the bundled networks learn a task."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from al_lightning.tasks import networks
+
+
+class Penalty(NamedTuple):
+    """Adds ``strength`` / 2 × the squared distance of the first parameters from ``centre``."""
+
+    centre: Sequence[Tensor] = ()
+    strength: float = 0.0
+
+
+class RoundLabels(NamedTuple):
+    """What a linear head is tuned on.
+
+    Attributes:
+        votes: Each answer as its position among ``targets``, its annotator and its target.
+        features: Gives the head's input for each of ``targets``, followed by that of up to as many
+            unlabelled examples as it is asked for.
+    """
+
+    targets: list[Any]
+    votes: list[tuple[int, int, Any]]
+    has_pseudo_labels: bool
+    features: Callable[[int], Tensor]
+
+
+class Objective(nn.Module):
+    """A task's network, loss and starting point. ``Task.objective`` makes one.
+
+    Args:
+        width: The number of outputs for each example or token.
+        loss: Takes the outputs and the encoded targets of a batch.
+    """
+
+    rate_falls: ClassVar[bool] = True  # over a round, from a peak to 0. Otherwise it is held
+    pool_batch_size: ClassVar[int] = 256  # or the size of a training batch, if that is larger
+    collate: Any = staticmethod(default_collate)
+
+    def __init__(self, width: int, loss: nn.Module) -> None:
+        super().__init__()
+        self.width, self.loss = width, loss
+
+    def default_network(self, shape: Sequence[int]) -> str:
+        return networks.suited_to(shape)
+
+    def network(self, name: str, shape: Sequence[int]) -> nn.Sequential:
+        """Its first layer is a ``Standardize``, and its last ``nn.Linear`` is the head."""
+        return networks.network(name, shape, self.width)
+
+    def start(self, network: nn.Sequential, targets: list[Any]) -> None:
+        """Adapt any fresh network to the round's targets."""
+
+    def tune(self, network: nn.Sequential, labels: RoundLabels) -> Penalty:
+        """Fit a linear network's head, and return the penalty that keeps training near that fit."""
+        return Penalty()
+
+    def forward(self, network: nn.Sequential, inputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean loss of a batch."""
+        return self.loss(network(inputs), targets)

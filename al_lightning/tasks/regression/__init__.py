@@ -1,0 +1,1 @@
+"""One or more numbers for each example."""
