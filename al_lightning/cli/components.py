@@ -15,7 +15,7 @@ def component(options: dict[str, Any]) -> Any:
     except InstantiationException as error:
         cause = error.__cause__ or error
         if isinstance(cause, ValueError | TypeError):
-            raise cause from None
+            raise ValueError(*cause.args) from cause
         reason = str(cause).splitlines()[0]
         raise ValueError(f"`_target_={options['_target_']}` can't be made: {reason}") from error
 

@@ -1,12 +1,10 @@
-"""Checks of the settings that need neither torch nor Lightning, which take seconds to import."""
+"""Checks of the settings, made before torch and Lightning, which take seconds to import."""
 
-import ast
 import dataclasses
 import difflib
-import importlib.util
+import inspect
 import re
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -42,7 +40,7 @@ def check_keys(node: DictConfig, prefix: str = "") -> None:
         return
     known = [field.name for field in dataclasses.fields(kind)]
     if kind is schema.TrainerOptions and node.keys() - known:
-        known = _trainer_arguments() or list(map(str, node))
+        known = _trainer_arguments()
     for name, value in node.items_ex(resolve=False):
         _check_among(str(name), known, "key", prefix)
         if isinstance(value, DictConfig):
@@ -153,9 +151,7 @@ def _check_among(name: str, known: Collection[str], what: str, prefix: str = "")
 
 
 def _trainer_arguments() -> list[str]:
-    """Read from the Trainer's source. If a release moves it, the Trainer does the checking."""
-    package = importlib.util.find_spec("lightning")
-    path = Path((package and package.origin) or "").parent / "pytorch/trainer/trainer.py"
-    nodes = ast.walk(ast.parse(path.read_bytes() if path.exists() else ""))
-    methods = (n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == "__init__")
-    return [argument.arg for method in methods for argument in method.args.kwonlyargs]
+    """Only a key that the schema lacks is worth the wait for Lightning."""
+    from lightning.pytorch import Trainer
+
+    return list(inspect.signature(Trainer).parameters)

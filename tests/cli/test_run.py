@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -171,7 +172,7 @@ def test_a_sweep_under_ddp(capfd):
         ("+data.nosie_rate=0.1", "The nearest is 'data.noise_rate'"),
         ("selector.scoer=data", "scoer"),
         ("+selector.scoer=data", "scoer"),
-        ("+trainer.max_epoch=3", "max_epoch"),
+        ("+trainer.max_epoch=3", "The nearest is 'trainer.max_epochs'"),
         ("selector=maximin", "kernel_maximin"),
         ("selector.score=best", "Unknown score 'best'"),
         ("selector._target_=al_lightning.selectors.Best", "selectors.Best` can't be made"),
@@ -199,6 +200,23 @@ def test_a_bad_setting_gets_a_message_and_no_traceback(override, message, capsys
     assert not [path for path in Path().rglob("*") if path.is_file()]
 
 
+@pytest.mark.parametrize(
+    ("name", "broken", "error"),
+    [
+        ("check_count", None, "TypeError: 'NoneType' object is not callable"),
+        ("check_choice", lambda what, *_: Fraction(what), "ValueError: Invalid literal"),
+    ],
+    ids=["in an operation of the package", "in a library"],
+)
+def test_a_bug_keeps_its_traceback(name, broken, error, monkeypatch, capsys):
+    monkeypatch.setattr(f"al_lightning.cli.settings.{name}", broken)
+    with pytest.raises(SystemExit):
+        call("run")
+    said = capsys.readouterr().err
+    assert "Traceback" in said
+    assert error in said
+
+
 def test_mistakes_are_found_before_torch_is_imported():
     Path("t.csv").write_text("text,x,label\nhi,1,cat\nho,2,dgo\n")
     own = "data.path=t.csv data.classes=[cat,dog]"
@@ -220,7 +238,6 @@ def test_mistakes_are_found_before_torch_is_imported():
         "trainer.strategy=dpp": "Unknown strategy 'dpp'",
         "trainer.devices=two": "takes a count",
         "trainer.max_steps=0": "`trainer.max_steps` must",
-        "+trainer.max_epoch=3": "The nearest is 'trainer.max_epochs'",
         "stop.target=0.9 stop.monitor=test_ac": "The nearest is 'test_acc'",
     }
     script = (
