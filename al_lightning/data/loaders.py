@@ -98,7 +98,7 @@ class Loaders:
                 return parts[0], collate.label_path
         raise ValueError("The `collate_fn` drops every example that it is given. Check its filter.")
 
-    def both_ways(self) -> list[Part]:
+    def probe_batches(self) -> list[Part]:
         """Examples from all over the pool as a batch, and as one in reverse, if they make one."""
         pool = self._examples.pool
         size = min(_ORDERED_BATCH, self._pool_batch_size, len(pool))

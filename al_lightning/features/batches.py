@@ -84,6 +84,15 @@ def target_keys(example: Any, given: TargetKey | None, task: Task) -> list[Targe
     return [*found] or [default]
 
 
+def label_path(batch: Any, path: FieldPath | None) -> FieldPath:
+    """A collate function or a transfer hook may rename the label, or turn dicts into tuples."""
+    if path and field_at(batch, path) is not None:
+        return path
+    if isinstance(batch, tuple | list):
+        return (1,)
+    return (next((name for name in LABEL_KEYS if name in (fields(batch) or ())), LABEL_KEYS[0]),)
+
+
 def inputs(example: Any, key: TargetKey | None) -> list[Any]:
     """The example's fields, less its label."""
     parts = fields(example)

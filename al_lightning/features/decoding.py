@@ -10,8 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from al_lightning.features.batches import FieldPath, leaves
-from al_lightning.features.head import label_path
+from al_lightning.features.batches import FieldPath, label_path, leaves
 from al_lightning.features.tracing import Route, forward_routes, step_routes, uncounted
 from al_lightning.tasks.arrays import plain, shape_of
 from al_lightning.tasks.classification.task import as_logits

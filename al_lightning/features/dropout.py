@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from al_lightning.features.tail import Pair, Tail, agree, find_tail, inputs_of, recording
+from al_lightning.features.tracing import Pair, Tail, agree, find_tail, inputs_of, recording
 from al_lightning.selectors.uncertainty import Bald
 from al_lightning.tasks.classification.task import as_logits
 
@@ -37,7 +37,7 @@ class Dropout:
     def probe(self, run: Callable[[], Any], size: int, *, may_split: bool) -> None:
         """Check that ``run``, which embeds a batch of ``size`` rows, meets a dropout layer."""
         keys = np.arange(size, dtype=np.uint64)
-        with self._masking(keys), recording(self._module) as calls:
+        with self._masking(keys), recording(self._module.modules()) as calls:
             result = run()
         found = [at for at, call in enumerate(calls) if call.layer in self.layers]
         if not found or result[1] is None:
@@ -55,7 +55,8 @@ class Dropout:
 
         if may_split and (split := find_tail(calls, found[0], result, check)):
             self.tail, start = split
-            sizes = [x.numel() for c in calls[start:] for x in (c.input, c.output) if x is not None]
+            values = (x for call in calls[start:] for x in (call.input, call.output))
+            sizes = [x.numel() for x in values if isinstance(x, Tensor)]
             self._growth = max(sizes) / sizes[0]
 
     def __call__(

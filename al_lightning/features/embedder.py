@@ -17,26 +17,26 @@ from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 
 from al_lightning.features import sharding
-from al_lightning.features.batches import FieldPath, TargetKey, attention_mask, field_at, leaves
+from al_lightning.features.batches import (
+    FieldPath,
+    TargetKey,
+    attention_mask,
+    field_at,
+    label_path,
+    leaves,
+)
 from al_lightning.features.collation import Part, is_reordered
 from al_lightning.features.decoding import Decoder, find_decoder, with_tags
 from al_lightning.features.dropout import Dropout
 from al_lightning.features.embedding import Embedding, Values, empty, fill, rows_at
 from al_lightning.features.frozen import BackboneCache, find_backbone, with_gradients
-from al_lightning.features.head import find_head, label_path, mentions
+from al_lightning.features.head import find_head
 from al_lightning.features.loss import find_loss
-from al_lightning.features.tail import Pair, Tail, agree, inputs_of, recording
-from al_lightning.features.tracing import overridden
+from al_lightning.features.tracing import Pair, Tail, agree, inputs_of, overridden, recording
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Loss
 
 Embed = Callable[[LightningModule, Any], tuple[Tensor, Tensor | None]]
-# For each kind of item, the dimensions of features and of logits, and which holds the classes.
-_FORMS = {
-    "example": (2, 1, "two matrices with a row"),
-    "token": (3, 2, "two tensors [examples, tokens, ...] with an entry"),
-    "pixel": (4, 1, "two tensors [examples, ..., rows, columns] with an entry"),
-}
 _CHECKED = 8  # examples that run through a frozen backbone again in each pass
 _TAIL_BATCH = 2**20  # numbers
 
@@ -52,7 +52,7 @@ class PoolLoaders(Protocol):
     def first_batch(self) -> tuple[Part, FieldPath | None]:
         """A few examples, read anew, and where in their batch the labels are."""
 
-    def both_ways(self) -> list[Part]:
+    def probe_batches(self) -> list[Part]:
         """Two batches of the same examples in opposite orders, or none."""
 
     def go_one_by_one(self) -> None:
@@ -81,7 +81,7 @@ class Embedder:
         task: Task,
         dropout_passes: int = 0,
     ) -> None:
-        self.task = task
+        self.task, self._readout = task, task.readout()
         self._trainer, self._loaders, self._prepare = trainer, loaders, prepare
         self.progress: Callable[[int, int], None] = lambda done, total: None
         self._embed: Any = embed and partial(embed, trainer.lightning_module)
@@ -105,25 +105,25 @@ class Embedder:
         with evaluating(self._trainer):
             if self._embed is None:
                 module, batch = self._trainer.lightning_module, self._prepare(first.batch)
-                self._embed = find_head(module, batch, first.size, path, self.task)
+                self._embed = find_head(module, batch, first.size, path, self._readout)
             if self._dropout is not None:
                 run = partial(self._embed_copy, second)
                 self._dropout.probe(run, second.size, may_split=not self._is_sharded)
-            if self._is_sharded or self.task.is_dense:
+            if self._is_sharded or not self._readout.gives_rows:
                 _, outputs, _ = self._run(second)
             else:
                 outputs = self._find_backbone(second)
-            if self.task.item == "token" and outputs is not None:
+            if self._readout.may_decode and outputs is not None:
                 module, names = self._trainer.lightning_module, self.task.classes.names
                 with self._trainer.precision_plugin.forward_context():
                     self._decode = find_decoder(module, self._first_batch, path, outputs, names)
             self._check_order()
-        self._width = None if outputs is None else outputs.shape[_FORMS[self.task.item][1]]
+        self._width = None if outputs is None else outputs.shape[self._readout.class_axis]
         return self._width
 
     def _check_order(self) -> None:
         """A step or a transfer hook may sort its batch, after the rows have been noted."""
-        parts = self._loaders.both_ways()
+        parts = self._loaders.probe_batches()
         if parts and is_reordered(parts, [self._embed_part(part)[0] for part in parts]):
             self._loaders.go_one_by_one()
             warnings.warn(
@@ -132,14 +132,9 @@ class Embedder:
                 stacklevel=2,
             )
 
-    def loss(self, *words: str, key: TargetKey | None = None) -> Loss:
-        """The model's loss. With ``words``, its step is run only if its code names one of them.
-
-        With ``key``, it is the function that is first given that field of the batch.
-        """
+    def loss(self, key: TargetKey | None = None) -> Loss:
+        """The model's loss or, with ``key``, the function that is first given that field."""
         module = self._trainer.lightning_module
-        if words and not mentions(module, words):
-            return Loss()
         path = self._path if key is None else (key,)
         with evaluating(self._trainer):
             return find_loss(module, self._first_batch, path, self.task, self._width)
@@ -216,7 +211,7 @@ class Embedder:
     def _find_backbone(self, part: Part) -> Tensor | None:
         """Run a batch, look for layers that no gradient reaches, and return its outputs."""
         module = self._trainer.lightning_module
-        with with_gradients(module, self._trainer.optimizers), recording(module) as calls:
+        with with_gradients(module, self._trainer.optimizers), recording(module.modules()) as calls:
             features, outputs, _ = self._run(part)
         dropout = self._dropout
         if outputs is not None and (dropout is None or dropout.tail):
@@ -305,39 +300,31 @@ class Embedder:
 
     def _run(self, part: Part) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The features and outputs of a batch, and which of its tokens or pixels take a label."""
-        batch, size, task = self._prepare(part.batch), part.size, self.task
-        path = label_path(batch, self._path)
-        padding = self._loaders.task.padding
-        marks = _label_marks(batch, path, padding) if task.is_dense else []  # a step may pop them
+        batch, size, readout = self._prepare(part.batch), part.size, self._readout
+        marks = [] if readout.gives_rows else self._label_marks(batch)  # a step may pop them
         with self._trainer.precision_plugin.forward_context():
             result = self._embed(batch)
         pair: Any = result if isinstance(result, tuple | list) and len(result) == 2 else (0, 0)
-        (features, outputs), (dimensions, _, form) = pair, _FORMS[task.item]
+        features, outputs = pair
         if isinstance(outputs, Tensor) and outputs.shape == (size,):
             outputs = outputs.unsqueeze(1)
-        given = (features,) if outputs is None and not task.is_dense else (features, outputs)
+        given = (features,) if outputs is None and readout.gives_rows else (features, outputs)
         if not all(
-            isinstance(m, Tensor) and m.ndim == dimensions and len(m) == size for m in given
+            isinstance(m, Tensor) and m.ndim == readout.dimensions and len(m) == size for m in given
         ):
             got = result if isinstance(result, tuple | list) else [result]
             raise ValueError(
-                f"`embed` must return (features, logits), {form} for each of the batch's {size} "
-                f"examples, but gave {[getattr(p, 'shape', type(p)) for p in got]}."
+                f"`embed` must return (features, logits), {readout.form} for each of the batch's "
+                f"{size} examples, but gave {[getattr(p, 'shape', type(p)) for p in got]}."
             )
-        if task.item != "token":
-            return features, outputs, next((m for m in marks if m.ndim > 2), None)
-        where = torch.ones_like(outputs[..., 0], dtype=torch.bool)
-        for mark in marks:  # a packed sequence comes back without the padding at its end
-            if mark.ndim == 2 and mark.shape[1] >= where.shape[1]:
-                where &= mark[:, : where.shape[1]].to(where.device)
-        return features, outputs, where
+        return features, outputs, readout.labeled_items(outputs, marks)
 
-
-def _label_marks(batch: Any, path: FieldPath, padding: frozenset[int]) -> list[Tensor]:
-    """Where the batch's labels are not ignored, and where its attention mask is on."""
-    labels, attended = field_at(batch, path), attention_mask(batch, path[0])
-    marks = [labels >= 0, *(labels != n for n in padding)] if isinstance(labels, Tensor) else []
-    return marks + ([attended != 0] if isinstance(attended, Tensor) else [])
+    def _label_marks(self, batch: Any) -> list[Tensor]:
+        """Where the batch's labels are not ignored, and where its attention mask is on."""
+        path, padding = label_path(batch, self._path), self._loaders.task.padding
+        labels, attended = field_at(batch, path), attention_mask(batch, path[0])
+        marks = [labels >= 0, *(labels != n for n in padding)] if isinstance(labels, Tensor) else []
+        return marks + ([attended != 0] if isinstance(attended, Tensor) else [])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from al_lightning.features.tail import Call, Pair, Tail, find_tail
+from al_lightning.features.tracing import Call, Pair, Tail, find_tail
 
 _MOST_BYTES = 2**31  # in each process
 _CHANGES = 2  # one may be the loading of pretrained weights. After this many, nothing is kept
@@ -87,8 +87,8 @@ def find_backbone(
     cuts = [
         at
         for at, call in enumerate(calls)
-        if call.input is not None and not call.input.requires_grad
-        if call.output is not None and call.output.requires_grad
+        if call.has_one_argument and call.input is not None and not call.input.requires_grad
+        if isinstance(call.output, Tensor) and call.output.requires_grad
     ]
     held = [at for at, call in enumerate(calls) if call.layer in holding]
     if not cuts or (found := find_tail(calls, min(cuts[-1:] + held), result, run)) is None:

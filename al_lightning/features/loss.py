@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from al_lightning.features.batches import FieldPath, field_at, replace_at
-from al_lightning.features.head import label_path
+from al_lightning.features.batches import FieldPath, label_path
 from al_lightning.features.tracing import (
     CONVERSIONS,
     Leave,
     Route,
     step_routes,
-    trace_loss,
+    trace,
     uncounted,
+    watching,
 )
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Loss
@@ -40,7 +40,7 @@ def find_loss(
     with suppress(Exception):
         for route in step_routes(module, ("training_step",)):
             path = label_path(batch := batches(), path)
-            loss = trace_loss(module, route, batch, path, task.item)
+            loss = trace(module, route, batch, path, task.readout().head_layers).loss
             if task.is_dense and loss.ignore_index is None:
                 ignored = _ignored(module, route, batches(), path, max(width or 0, 2))
                 return loss._replace(ignore_index=ignored)
@@ -52,32 +52,27 @@ def _ignored(
     module: LightningModule, route: Route, batch: Any, path: FieldPath, classes: int
 ) -> int | None:
     """Follow the labels through a loss of the user's own, which compares them with that number."""
-    labels, found = field_at(batch, path), list[int]()
+    found: list[int] = []
     declared = {getattr(layer, "ignore_index", None) for layer in module.modules()}
     uses: set[str] = set()
 
-    class Followed(Tensor):
-        @classmethod
-        def __torch_function__(
-            cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            name = func.__name__.strip("_")
-            is_masked = name == "getitem" and isinstance(args[1], Tensor)
-            uses.add(name := "masked_select" if is_masked else name)
-            if func.__name__ in CONVERSIONS or name in _KEEPING | _SELECTING:
-                return super().__torch_function__(func, types, args, kwargs)
-            if (number := (kwargs or {}).get("ignore_index")) is not None:
-                found.insert(len(found) if uses & _SELECTING else 0, number)
-                raise Leave
-            if name in _COMPARISONS and len(args) == 2 and isinstance(number := args[1], int):
-                is_ahead = not uses & _SCORING
-                compare = getattr(torch, name)
-                found.extend(_set_apart(compare, number, classes, number in declared, is_ahead))
-            return Tensor.__torch_function__(func, (), args, kwargs)
+    def note(function: str, args: Any, kwargs: dict) -> bool:
+        name = function.strip("_")
+        if name == "getitem" and isinstance(args[1], Tensor):
+            name = "masked_select"
+        uses.add(name)
+        if function in CONVERSIONS or name in _KEEPING | _SELECTING:
+            return True
+        if (number := kwargs.get("ignore_index")) is not None:
+            found.insert(len(found) if uses & _SELECTING else 0, number)
+            raise Leave
+        if name in _COMPARISONS and len(args) == 2 and isinstance(number := args[1], int):
+            compare, is_ahead = getattr(torch, name), not uses & _SCORING
+            found.extend(_set_apart(compare, number, classes, number in declared, is_ahead))
+        return False
 
-    if isinstance(labels, Tensor):
-        with uncounted(module), suppress(Exception, Leave):
-            route(replace_at(batch, path, cast(Any, labels).as_subclass(Followed)))
+    with uncounted(module), suppress(Exception, Leave):
+        route(watching(batch, path, note))
     return found[0] if found else None
 
 

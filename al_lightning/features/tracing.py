@@ -1,9 +1,13 @@
-"""Watching someone else's model run on a batch, to see which layer's output is its prediction."""
+"""Watching someone else's model run on a batch: its layers' calls, and what becomes of the labels.
+
+From such a record, the model's last layers can also be run again without the others.
+"""
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,58 +15,68 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn import functional as F
 from torchmetrics import Metric
 
 from al_lightning.features.batches import FieldPath, field_at, fields, inputs, leaves, replace_at
 from al_lightning.tasks.base import Loss
 
 Route = Callable[[Any], Any]  # runs the model on a batch
+Pair = tuple[Tensor, Tensor]  # features and outputs
+Step = Callable[[Tensor], Any]
 
-_READINGS: tuple[Callable[[Tensor], Tensor], ...] = (
-    lambda logits: logits,
-    lambda logits: logits.log_softmax(dim=-1),
-    lambda logits: logits.softmax(dim=-1),
-    lambda logits: logits.sigmoid(),
-    lambda logits: logits.argmax(dim=-1),
-)
 # What may be done to labels on their way to the loss.
 CONVERSIONS = {"__get__", "__len__", "size", "dim", "to", "float", "long", "view", "reshape"}
 CONVERSIONS |= {"squeeze", "unsqueeze", "flatten", "type", "type_as", "contiguous", "double"}
-_CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
+# What a `forward` commonly does between two layers.
+_BETWEEN: tuple[Step, ...] = (
+    lambda x: x,
+    *(F.relu, F.gelu, F.silu, F.leaky_relu, F.elu, F.normalize, torch.tanh, torch.sigmoid),
+    lambda x: x.flatten(1),
+    lambda x: x.flatten(1).relu(),
+)
 
 
 class Leave(BaseException):
     """Ends a pass through the model early. User code that catches Exception lets it through."""
 
 
-class _Call(NamedTuple):
-    """One run of a layer. The calls that it made are those from ``first_inside`` up to itself."""
+@dataclass
+class Call:
+    """One run of a layer. The calls that it made come after it, and before number ``end``.
+
+    Attributes:
+        input: Its first argument, if that is a tensor.
+        has_one_argument: Whether it can be run again on that alone.
+        end: None if the pass was left before the layer had finished.
+    """
 
     layer: nn.Module
     input: Tensor | None
-    output: Any
-    first_inside: int
+    has_one_argument: bool
+    output: Any = None
+    end: int | None = None
 
 
 class Trace(NamedTuple):
     """A pass through the model, up to where it first used the labels.
 
     Attributes:
-        head: The call that gave the logits.
-        repeats: How often its layer had run by then.
-        pooler: Where the head scores every token, the layer that keeps one token's logits.
-        loss: The function that was given the labels.
-        row_layers: The linear layers up to the head that were given one row for each example.
+        judged: The other tensors that were given to ``loss``, the function that took the labels.
+        returned: None if the pass got that far.
     """
 
-    head: _Call
-    repeats: int
-    pooler: nn.Module | None
-    logits: Tensor
-    returned: Any
+    calls: list[Call]
     loss: Loss
-    row_layers: tuple[nn.Module, ...] = ()
+    judged: list[Tensor]
+    returned: Any
+
+
+class WatchedLabels(Tensor):
+    """A batch's labels, or what has been made of them, while ``watching`` follows them."""
+
+
+# Ways into the model
 
 
 def forward_routes(module: LightningModule, batch: Any, path: FieldPath) -> Iterator[Route]:
@@ -107,80 +121,90 @@ def _call_step(step: Callable[..., Any], indices: list[int], batch: Any) -> Any:
     return step(batch, *indices)
 
 
-def trace_route(
-    module: nn.Module, route: Route, batch: Any, path: FieldPath | None, item: str
-) -> Trace | None:
-    """Run ``route`` until it uses the labels at ``path``, so that no loss or metric counts it.
+# Recording a pass
 
-    ``item`` is what the head scores, as ``Task.item`` names it.
+
+@contextmanager
+def recording(layers: Iterable[nn.Module]) -> Iterator[list[Call]]:
+    """Collect the calls of ``layers``, in the order in which they begin."""
+    calls: list[Call] = []
+
+    def enter(layer: nn.Module, args: tuple, kwargs: dict) -> None:
+        calls.append(Call(layer, _copy(first_input(args, kwargs)), len(args) == 1 and not kwargs))
+
+    def leave(layer: nn.Module, _: tuple, output: Any) -> None:
+        call = next(call for call in reversed(calls) if call.layer is layer and call.end is None)
+        call.output, call.end = _copy(output), len(calls)
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            if not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_pre_hook(enter, with_kwargs=True))
+                hooks.enter_context(layer.register_forward_hook(leave))
+        yield calls
+
+
+def watching(batch: Any, path: FieldPath, note: Callable[[str, Any, dict], bool]) -> Any:
+    """``batch``, with labels that report each torch function that is given them.
+
+    ``note(name, args, kwargs)`` says whether the function's result is to be watched too.
     """
-    calls, judged, returned, loss = _watch(module, route, batch, path, item)
-    if item == "pixel":
-        return _convolution_among(calls, judged, returned, loss)
-    return _head_among(calls, judged, returned, loss, pools=item == "example")
 
-
-def trace_loss(module: nn.Module, route: Route, batch: Any, path: FieldPath, item: str) -> Loss:
-    return _watch(module, route, batch, path, item)[3]
-
-
-def _watch(
-    module: nn.Module, route: Route, batch: Any, path: FieldPath | None, item: str
-) -> tuple[list[_Call], list[Tensor], Any, Loss]:
-    """The layers' calls, what the labels were first used with, the result, and that use."""
-    kinds = _CONVOLUTIONS if item == "pixel" else nn.Linear
-    calls: list[_Call] = []
-    entered: list[int] = []
-    touched: list[Any] = []
-    loss: list[tuple[Loss, list[Any]]] = []
-
-    def record(layer: Any, args: tuple, kwargs: dict, output: Any) -> None:
-        kept = output.clone() if isinstance(output, Tensor) else output  # it may change in place
-        calls.append(_Call(layer, first_input(args, kwargs), kept, entered.pop()))
-
-    def leave(*args: Any, **_: Any) -> None:
-        loss.append((Loss("metric"), [part for _, part in leaves(args)]))
-        raise Leave
-
-    class Tripwire(Tensor):
+    class Watched(WatchedLabels):
         @classmethod
         def __torch_function__(
             cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            touched.append(func)
-            if func.__name__ in CONVERSIONS:
+            if note(func.__name__, args, kwargs or {}):
                 return super().__torch_function__(func, types, args, kwargs)
-            if any(isinstance(call.layer, kinds) for call in calls):
-                named = Loss(func.__name__, (kwargs or {}).get("ignore_index"))
-                loss.append((named, [*args, *(kwargs or {}).values()]))
-                raise Leave
-            return super().__torch_function__(func, types, args, kwargs)
+            return Tensor.__torch_function__(func, (), args, kwargs)
 
-    labels = field_at(batch, path) if path else None
-    if path and isinstance(labels, Tensor):
-        batch = replace_at(batch, path, labels.as_subclass(Tripwire))
-    returned = None
-    with uncounted(module, leave), ExitStack() as hooks, suppress(Leave):
-        for layer in module.modules():
-            if not isinstance(layer, torch.jit.ScriptModule) and _holds(layer, kinds):
-                enter = layer.register_forward_pre_hook(lambda *_: entered.append(len(calls)))
-                hooks.enter_context(enter)
-                hooks.enter_context(layer.register_forward_hook(record, with_kwargs=True))
+    return replace_at(batch, path, field_at(batch, path).as_subclass(Watched))
+
+
+def trace(
+    module: nn.Module,
+    route: Route,
+    batch: Any,
+    path: FieldPath | None,
+    head_layers: tuple[type[nn.Module], ...],
+) -> Trace:
+    """Run ``route`` until it uses the labels at ``path``, so that no loss or metric counts it.
+
+    It records the layers that are or hold ``head_layers``. Until one of those has run, a use of the
+    labels is no loss.
+    """
+    loss, operands, is_used, returned = Loss(), list[Any](), False, None
+
+    def leave(found: Loss, given: list[Any]) -> None:
+        nonlocal loss, operands
+        loss, operands = found, given
+        raise Leave
+
+    def note(name: str, args: Any, kwargs: dict) -> bool:
+        nonlocal is_used
+        is_used = True
+        heads = (call for call in calls if isinstance(call.layer, head_layers) and call.end)
+        if name not in CONVERSIONS and any(heads):
+            leave(Loss(name, kwargs.get("ignore_index")), [*args, *kwargs.values()])
+        return True
+
+    def metric(*args: Any, **_: Any) -> None:
+        leave(Loss("metric"), [part for _, part in leaves(args)])
+
+    has_labels = path is not None and isinstance(field_at(batch, path), Tensor)
+    if path and has_labels:
+        batch = watching(batch, path, note)
+    holders = [
+        layer
+        for layer in module.modules()
+        if any(isinstance(inner, head_layers) for inner in layer.modules())
+    ]
+    with uncounted(module, metric), recording(holders) as calls, suppress(Leave):
         returned = route(batch)
-    named, judged = loss[0] if loss else (Loss(), [])
-    named = named._replace(ignores_labels=isinstance(labels, Tensor) and not (touched or loss))
-    # A layer that is given the labels, as in a conditional model, is not the head.
-    blank = _Call(nn.Identity(), None, None, len(calls))
-    calls = [blank if isinstance(call.output, Tripwire) else call for call in calls]
-    judged = [x for x in judged if isinstance(x, Tensor) and not isinstance(x, Tripwire)]
-    return calls, judged, returned, named
-
-
-def prediction(returned: Any) -> Tensor | None:
-    """The logits that a model returned or, failing those, its first result that is no scalar."""
-    logits = getattr(returned, "logits", (fields(returned) or {}).get("logits"))
-    parts = (part for _, part in leaves(returned if logits is None else logits))
-    return next((part for part in parts if isinstance(part, Tensor) and part.ndim), None)
+    loss = loss._replace(ignores_labels=has_labels and not (is_used or loss.name))
+    judged = [x for x in operands if isinstance(x, Tensor) and not isinstance(x, WatchedLabels)]
+    return Trace(calls, loss, judged, returned)
 
 
 @contextmanager
@@ -212,135 +236,94 @@ def overridden(instance: object, name: str, value: Any) -> Iterator[None]:
         own.update(before)
 
 
-def _convolution_among(
-    calls: list[_Call], judged: list[Tensor], returned: Any, loss: Loss
-) -> Trace | None:
-    """The last one that gives the prediction, since an auxiliary head may run after it."""
-    result = prediction(judged or returned)
-    found = [at for at, call in enumerate(calls) if isinstance(call.layer, _CONVOLUTIONS)]
-    if result is None or not found:
-        return None
-    alike = [at for at in found if calls[at].output.shape[1] == as_maps(result).shape[1]]
-    at = max(found, key=lambda at: (_is_reading(result, calls[at].output), at in alike, at))
-    repeats = sum(call.layer is calls[at].layer for call in calls[: at + 1])
-    return Trace(calls[at], repeats, None, calls[at].output, returned, loss)
-
-
-def as_maps(result: Tensor) -> Tensor:
-    """A single channel may have been squeezed out."""
-    return result.unsqueeze(1) if result.ndim == 3 else result
-
-
-def _head_among(
-    calls: list[_Call], judged: list[Tensor], returned: Any, loss: Loss, *, pools: bool
-) -> Trace | None:
-    """The last linear layer, or the last whose output the loss was given, with its adapter."""
-    linear = [at for at, call in enumerate(calls) if isinstance(call.layer, nn.Linear)]
-    if not linear:
-        return None
-    heads = (_with_adapter(calls, at) for at in reversed(linear))
-    at = next(
-        (at for at in heads if any(_is_reading(x, calls[at].output) for x in judged)),
-        _with_adapter(calls, linear[-1]),
-    )
-    head, pooler, logits = calls[at], None, calls[at].output
-    for outer in calls[at + 1 :] if pools and logits.ndim == 3 else ():
-        if outer.first_inside <= at and (tokens := kept_tokens(logits, outer.output)) is not None:
-            pooler, logits = outer.layer, logits[torch.arange(len(tokens)), tokens]
-            break
-    repeats = sum(call.layer is head.layer for call in calls[: at + 1])
-    rows = (
-        c for c in calls[: at + 1] if c.input is not None and c.input.shape[:-1] == (len(logits),)
-    )
-    layers = dict.fromkeys(call.layer for call in rows if isinstance(call.layer, nn.Linear))
-    return Trace(head, repeats, pooler, logits, returned, loss, tuple(layers))
-
-
-def _with_adapter(calls: list[_Call], at: int) -> int:
-    """The call around ``at`` that gives its input to a linear layer and adds to the result.
-
-    That is how LoRA and its kin wrap a layer. Without one, it is ``at`` itself.
-    """
-    for position, outer in enumerate(calls[at + 1 :], start=at + 1):
-        if outer.first_inside > at or not isinstance(outer.output, Tensor) or outer.input is None:
-            continue
-        wraps = any(
-            isinstance(inner.layer, nn.Linear)
-            and inner.input is not None
-            and inner.output.shape == outer.output.shape
-            and inner.input.shape == outer.input.shape
-            and close(inner.input, outer.input)
-            for inner in calls[outer.first_inside : position]
-        )
-        # An adapter that is still zero changes no value, so go by what it holds.
-        adds = len(list(outer.layer.parameters())) > len(list(calls[at].layer.parameters()))
-        is_chain = isinstance(outer.layer, nn.Sequential | LightningModule)
-        if wraps and adds and not is_chain and not _changes_form(outer, calls[at]):
-            return position
-    return at
-
-
-def _changes_form(outer: _Call, inner: _Call) -> bool:
-    return any(close(outer.output, read(inner.output)) for read in _READINGS[1:])
-
-
-def kept_tokens(per_token: Tensor, pooled: Any) -> Tensor | None:
-    """For logits ``[B, T, K]``, the token that each row of ``pooled`` is taken from, if any."""
-    for _, part in leaves(pooled):
-        if isinstance(part, Tensor) and per_token.ndim == 3 and part.shape == per_token.shape[::2]:
-            gaps, tokens = (per_token.to(part) - part[:, None]).abs().amax(dim=2).min(dim=1)
-            if not gaps.nan_to_num().any():
-                return tokens
-    return None
-
-
-def is_returned(trace: Trace) -> bool:
-    """Whether the model's prediction is the head's output, or its softmax or the like."""
-    returned = trace.returned
-    if returned is None:  # it reached its loss, and has no prediction to check
-        return True
-    parts = fields(returned) or {0: returned}
-    logits = getattr(returned, "logits", parts.get("logits"))
-    for part in parts.values() if logits is None else [logits]:
-        if isinstance(part, Tensor) and part.ndim > 0:  # a loss or the features may come first
-            if _is_reading(part, trace.logits):
-                return True
-            if trace.head.input is None or not close(part, trace.head.input):
-                return False
-    return False
-
-
-def _is_reading(value: Tensor, logits: Tensor) -> bool:
-    if logits.ndim == 4:
-        return _is_map_reading(as_maps(value), logits)
-    readings = (read(logits) for read in _READINGS)
-    # A loss takes the classes of tokens second.
-    return any(close(value, r) or (r.ndim == 3 and close(value, r.mT)) for r in readings)
-
-
-def _is_map_reading(value: Tensor, logits: Tensor) -> bool:
-    """The logits may have been enlarged to the image's size."""
-    if value.ndim != 4:
-        return close(value, logits)
-    ways = ("bilinear", False), ("bilinear", True), ("nearest", None)
-    sized = (
-        interpolate(logits.float(), value.shape[2:], None, *way).movedim(1, -1) for way in ways
-    )
-    return any(close(value.movedim(1, -1), read(each)) for each in sized for read in _READINGS)
-
-
-def close(first: Tensor, second: Tensor) -> bool:
-    if first.numel() != second.numel():
-        return False
-    rough = min(first.element_size(), second.element_size()) < 4
-    a, b = first.flatten().float(), second.flatten().float()
-    return torch.allclose(a, b, rtol=2e-2 if rough else 1e-4, atol=1e-6, equal_nan=True)
-
-
-def _holds(layer: nn.Module, kinds: Any) -> bool:
-    return any(isinstance(inner, kinds) for inner in layer.modules())
-
-
 def first_input(args: tuple, kwargs: dict) -> Tensor | None:
     first = next(iter((*args, *kwargs.values())), None)
     return first if isinstance(first, Tensor) else None
+
+
+def _copy(value: Any) -> Any:
+    """Later layers may work in place. Copying the labels would count as a use of them."""
+    is_plain = isinstance(value, Tensor) and not isinstance(value, WatchedLabels)
+    return value.clone() if is_plain and value.layout == torch.strided else value
+
+
+# Running the last layers again
+
+
+class Tail:
+    """Called as ``tail(x) -> (features, outputs)``, where ``x`` is what ``entry`` is given."""
+
+    def __init__(self, steps: list[Step], features: nn.Module, outputs: nn.Module) -> None:
+        self._steps, self._features, self._outputs = steps, features, outputs
+        whole = [step for step in steps if isinstance(step, nn.Module)]
+        self.entry = whole[0]
+        self.layers = {layer for step in whole for layer in step.modules()}
+
+    def __call__(self, x: Tensor) -> Pair:
+        """``x`` may be overwritten."""
+        outputs: list[Tensor] = []
+        hook = self._outputs.register_forward_hook(lambda _, __, out: outputs.append(out.clone()))
+        with hook, inputs_of(self._features) as features:
+            for step in self._steps:
+                x = step(x)
+        return features[-1].flatten(1), outputs[-1].flatten(1)
+
+
+@contextmanager
+def inputs_of(layer: nn.Module) -> Iterator[list[Tensor]]:
+    """Collect a copy of what each call of ``layer`` is given."""
+    seen: list[Tensor] = []
+    with layer.register_forward_pre_hook(lambda _, args: seen.append(args[0].clone())):
+        yield seen
+
+
+def find_tail(
+    calls: list[Call], first: int, result: Pair, check: Callable[[Tail, Tensor], Pair]
+) -> tuple[Tail, int] | None:
+    """The shortest tail that holds call number ``first``, and the number of its own first call.
+
+    It counts only if ``check(tail, x)`` gives the ``result`` of the recorded pass.
+    """
+    around = [at for at in range(first, -1, -1) if (calls[at].end or len(calls)) > first]
+    for start in around:
+        x, layer = calls[start].input, calls[start].layer
+        if x is None or not calls[start].has_one_argument or x.shape[:1] != result[0].shape[:1]:
+            continue
+        with suppress(Exception):  # a layer may need what the code around it sets up
+            tail = _tail_from(calls, start, result)
+            is_once = sum(call.layer is layer for call in calls[:start]) == 0
+            if tail and is_once and all(map(agree, check(tail, x.detach().clone()), result)):
+                return tail, start
+    return None
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether they are equal but for rounding, which changes with the size of a batch."""
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        return False
+    if first.shape != second.shape:
+        return False
+    tolerance = 2e-2 if min(first.element_size(), second.element_size()) < 4 else 1e-4
+    a, b = first.detach().float().cpu(), second.detach().float().cpu()
+    return bool((a - b).abs().max() <= tolerance * b.abs().max())
+
+
+def _tail_from(calls: list[Call], start: int, result: Pair) -> Tail | None:
+    call = calls[start]
+    steps: list[Step] = [call.layer]
+    while call.end is not None and call.end < len(calls):
+        given, call = call.output, calls[call.end]
+        if not (isinstance(given, Tensor) and call.has_one_argument):
+            return None
+        between = (each for each in _BETWEEN if agree(each(given), call.input))
+        if (step := next(between, None)) is None:
+            return None
+        steps += [step, call.layer]
+    last_first = [call for call in reversed(calls[start:]) if call.has_one_argument]
+    features = next((c.layer for c in last_first if agree(_rows(c.input), result[0])), None)
+    outputs = next((c.layer for c in last_first if agree(_rows(c.output), result[1])), None)
+    return None if features is None or outputs is None else Tail(steps, features, outputs)
+
+
+def _rows(value: Any) -> Tensor | None:
+    return value.flatten(1) if isinstance(value, Tensor) and value.ndim > 1 else None

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from al_lightning.selectors import Pool
     from al_lightning.tasks.objective import Objective
+    from al_lightning.tasks.readout import Readout
 
 Value = Any  # an answer as the store holds it: JSON, with classes by identity. None is a skip
 Target = Any  # an answer as it is trained on: hashable, with classes by number
@@ -58,7 +59,7 @@ class ModelFacts(NamedTuple):
     Attributes:
         width: The number of outputs for each example, token or pixel. None if ``embed`` gives none.
         own_targets: The targets that a few examples of the data set carry.
-        loss: Finds the loss. Given words, it looks only if the module's code names one of them.
+        loss: Finds the loss, by running `training_step` up to it.
     """
 
     width: int | None
@@ -102,7 +103,6 @@ class Task(ABC):
     label_keys: ClassVar[tuple[str, ...]] = ()  # more names for the label's field
     fewest_classes: ClassVar[int] = 2
     has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
-    uses_gradients: ClassVar[bool] = False  # as features, in place of the head's input
     has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
 
     def __init__(self, classes: Classes | None = None, given: Sequence[Any] | None = None) -> None:
@@ -268,6 +268,11 @@ class Task(ABC):
         return None
 
     # The model's outputs
+
+    def readout(self) -> Readout:
+        from al_lightning.tasks.readout import Readout
+
+        return Readout()
 
     def summarize(
         self, features: Tensor, outputs: Tensor, where: Tensor | None

@@ -290,6 +290,12 @@ def test_regression_is_refused_before_any_label_is_bought_and_a_binary_head_is_n
     )
 
 
+def test_a_loss_is_found_by_running_it_although_the_module_never_names_it():
+    train = TensorDataset(blobs().tensors[0], torch.zeros(90))
+    with pytest.raises(ValueError, match="looks like regression"):
+        Run(model=OneOutput(F.mse_loss), data={"train": train, "oracle": Oracle()}).fit()
+
+
 @pytest.mark.parametrize(
     ("series", "labels"),
     [

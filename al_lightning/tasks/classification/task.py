@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from al_lightning.tasks.objective import Objective
 
 _RANKED, _LOOKALIKES = 9, 24
-_REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "sub", "__rsub__")
-_REGRESSION_WORDS = ("mse", "l1", "huber")
+_REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
+_DIFFERENCES = ("sub", "__rsub__")  # how a squared error of the user's own begins
 
 
 class Classification(Task):
@@ -103,7 +103,7 @@ class Classification(Task):
                 "For two classes, pass `classes`, and give the examples 0 or 1 as their target."
             )
         if (model.width or 0) > 1 and model.own_targets[0] is None:
-            loss = model.loss("bce", "binary_cross", "multilabel", *_REGRESSION_WORDS).name
+            loss = model.loss().name
             if loss in _REGRESSION_LOSSES or loss.startswith(("binary_cross", "multilabel")):
                 other = "regression" if loss in _REGRESSION_LOSSES else "multilabel"
                 raise ValueError(
@@ -116,11 +116,12 @@ class Classification(Task):
         if odd := _placeholders(model.own_targets):
             loss = model.loss().name
             fractions = any(math.isfinite(own) and not own.is_integer() for own in odd)
-            return loss in _REGRESSION_LOSSES or (fractions and "cross_entropy" not in loss)
+            is_error = loss in _REGRESSION_LOSSES + _DIFFERENCES
+            return is_error or (fractions and "cross_entropy" not in loss)
         owns = {scalar(own) for own in model.own_targets}
         if self.given or owns == {0, 1}:  # two classes may be fitted by least squares
             return False
-        return model.loss(*_REGRESSION_WORDS).name in _REGRESSION_LOSSES
+        return model.loss().name in _REGRESSION_LOSSES
 
     @override
     def decode(self, example: Example) -> int:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from al_lightning.selectors import Pool
     from al_lightning.tasks.objective import Objective
+    from al_lightning.tasks.readout import Readout
 
 _LARGEST = 3.4e38  # what float32 holds
 
@@ -32,7 +33,7 @@ class Regression(Task):
     name, metric, lower_is_better = "regression", "rmse", True
     expected = "a number for each of the model's outputs"
     label_keys = ("value", "score")
-    fewest_classes, has_classes, uses_gradients = 1, False, True
+    fewest_classes, has_classes = 1, False
 
     @override
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
@@ -104,6 +105,12 @@ class Regression(Task):
     @override
     def published(self, target: tuple[float, ...], example: Callable[[], Example]) -> Any:
         return self.named(list(target))
+
+    @override
+    def readout(self) -> Readout:
+        from al_lightning.tasks.regression.readout import NumberReadout
+
+        return NumberReadout()
 
     @override
     def pool(

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from al_lightning.selectors import Pool
+    from al_lightning.tasks.readout import Readout
 
 _VOID = -1  # an ignored pixel, in the arrays here
 _USUAL_VOIDS = (255, -100, -1)
@@ -172,6 +173,12 @@ class Segmentation(Task):
     @override
     def published(self, target: Mask, example: Callable[[], Example]) -> np.ndarray:
         return self._with_void(target.array(), self.settings.get("ignore"))
+
+    @override
+    def readout(self) -> Readout:
+        from al_lightning.tasks.segmentation.readout import PixelReadout
+
+        return PixelReadout()
 
     @override
     def summarize(

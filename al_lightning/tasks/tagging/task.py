@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from al_lightning.selectors import Pool
     from al_lightning.tasks.objective import Objective
+    from al_lightning.tasks.readout import Readout
 
 _IGNORED_CELL = "_"
 Tags = list[int | None]
@@ -169,6 +170,12 @@ class Tagging(Task):
     @override
     def published(self, target: Any, example: Callable[[], Example]) -> list[int]:
         return plain(self.encode(target, example()))
+
+    @override
+    def readout(self) -> Readout:
+        from al_lightning.tasks.tagging.readout import TokenReadout
+
+        return TokenReadout()
 
     @override
     def summarize(
