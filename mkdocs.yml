@@ -40,6 +40,7 @@ nav:
   - tutorial.md
   - Guides:
       - trainer.md
+      - job.md
       - labelling-page.md
       - labelling.md
       - pseudo-labels.md

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from al_lightning.callbacks import ActiveLearning, MaxiMinSelection, Round
     from al_lightning.data import ActiveDataModule
+    from al_lightning.job.job import LabelingJob
     from al_lightning.labels.store import LabelStoreError
     from al_lightning.models.saved_model import SavedModel
     from al_lightning.oracles.base import Answer, AwaitingLabels, Oracle
@@ -23,6 +24,7 @@ __all__ = [
     "BrowserOracle",
     "FileOracle",
     "LabelStoreError",
+    "LabelingJob",
     "MaxiMinSelection",
     "NoisyOracle",
     "Oracle",
@@ -41,6 +43,7 @@ _HOMES = {
     "BrowserOracle": "web.oracle",
     "FileOracle": "oracles.files",
     "LabelStoreError": "labels.store",
+    "LabelingJob": "job.job",
     "MaxiMinSelection": "callbacks",
     "NoisyOracle": "oracles.simulated",
     "Oracle": "oracles.base",

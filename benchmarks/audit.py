@@ -1,12 +1,9 @@
 """How often the audit's 95% interval covers the accuracy on the pool, and how wide it is.
 
 Each run draws a pool and an audit, and then buys labels by margin sampling, which takes the most
-errors out of the pool, for a ridge regression. The curves also test the forecast, as do the stored
-ones of ``frozen_features`` and ``callback_labels``.
+errors out of the pool, for a ridge regression.
 """
 
-import json
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
@@ -14,10 +11,8 @@ import numpy as np
 from scipy.stats import binomtest
 
 from al_lightning.quality.audit import draw_audit, estimate_accuracy
-from al_lightning.quality.forecast import forecast
 from benchmarks.embedded import human_labels, load
-from benchmarks.harness import RESULTS, Results, arguments, markdown_table, one_thread
-from benchmarks.pools import TASKS
+from benchmarks.harness import Results, arguments, markdown_table, one_thread
 
 POOLS = ("mnist", "fashion", "trec", "agnews", "cifar10n", "clinc150", "zeros-and-ones")
 SIZE, AUDITS = 5000, (30, 100, 300)
@@ -59,21 +54,14 @@ def rounds(name: str, seed: int) -> Iterator[tuple[int, float, list]]:
 
 
 def measure(pool: str, runs: int, first_seed: int) -> dict:
-    """For each size of audit: the intervals' means in each round, and how the forecasts fared."""
-    classes, figures = int(examples(pool)[1].max()) + 1, {}
-    curves = [list(rounds(pool, seed)) for seed in range(first_seed, first_seed + runs)]
+    """For each size of audit: the intervals' means in each round."""
+    curves, figures = (
+        [list(rounds(pool, seed)) for seed in range(first_seed, first_seed + runs)],
+        {},
+    )
     for place, size in enumerate(AUDITS):
-        intervals, forecasts = [], []
-        for curve in curves:
-            history, truths = [], {count: truth for count, truth, _ in curve}
-            intervals.append([against_wilson(found[place], truth) for _, truth, found in curve])
-            for count, _, estimates in curve:
-                history.append((count, estimates[place].value))
-                if 2 * count in truths:
-                    ahead = forecast(history, num_classes=classes, estimate=estimates[place])
-                    forecasts.append(verdict(ahead, truths[2 * count]))
-        means = (100 * np.mean(intervals, axis=0)).round(2).tolist()
-        figures[str(size)] = {"intervals": means, "forecasts": summary(forecasts)}
+        intervals = [[against_wilson(found[place], truth) for _, truth, found in c] for c in curves]
+        figures[str(size)] = {"intervals": (100 * np.mean(intervals, axis=0)).round(2).tolist()}
     return figures
 
 
@@ -87,34 +75,6 @@ def against_wilson(estimate, truth: float) -> list[float]:
 @cache
 def wilson(right: int, count: int) -> tuple[float, float]:
     return binomtest(right, count).proportion_ci(method="wilson")
-
-
-def verdict(found, truth: float) -> tuple[bool, float] | None:
-    return found and (found.low <= truth <= found.high, found.high - found.low)
-
-
-def summary(verdicts: list) -> list[str]:
-    given = [entry for entry in verdicts if entry]
-    figures = [f"{100 * mean:.0f}" for mean in np.mean(given, axis=0)] if given else ["–", "–"]
-    return [f"{len(given)} of {len(verdicts)}", *figures]
-
-
-def stored_curves() -> Iterator[tuple[str, int, int, list[float]]]:
-    """The group, the classes, the query size and the test accuracies of stored runs."""
-
-    def runs(name: str) -> Iterator[tuple[dict, list[float]]]:
-        for line in (RESULTS / f"{name}.jsonl").read_text(encoding="utf-8").splitlines():
-            run = json.loads(line)
-            yield run["settings"], run["figures"]["accuracy"]
-
-    for settings, curve in runs("frozen_features"):
-        task = TASKS[settings["task"]]
-        if settings["seed"] > 102:  # the range was fitted on the others
-            classes = {"clinc150": 150, "clinc60": 60}.get(task.source, 10)
-            yield f"{task.source}{', flawed' * bool(task.flaws)}", classes, task.batch, curve
-    for settings, curve in runs("callback_labels"):
-        batch = {"small": 20, "batchbald": 10, "noisy": 100}[settings["protocol"]]
-        yield "CNNs on MNIST", 10, batch, curve
 
 
 def main() -> None:
@@ -132,17 +92,7 @@ def main() -> None:
         means = np.array(figures["intervals"])
         values = [*means.mean(axis=0), means[:, 1].min()]
         rows.append([pool, size, *(f"{value:.1f}" for value in values)])
-    print(markdown_table([*header, "Covers in the worst round"], rows), end="\n\n")
-
-    verdicts = defaultdict(list)
-    for group, classes, batch, curve in stored_curves():
-        history = [(batch * (i + 1), accuracy / 100) for i, accuracy in enumerate(curve)]
-        for known in range(1, len(curve) // 2 + 1):
-            ahead = forecast(history[:known], num_classes=classes)
-            verdicts[group].append(verdict(ahead, history[2 * known - 1][1]))
-    rows = [[group, "test set", *summary(entries)] for group, entries in verdicts.items()]
-    rows += [[pool, f"audit of {size}", *figures["forecasts"]] for pool, size, figures in audits]
-    print(markdown_table(["Curves", "From", "Forecasts", "Hold", "Width"], rows))
+    print(markdown_table([*header, "Covers in the worst round"], rows))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, ActiveLearning
-from al_lightning.callbacks.pool_view import PoolView
+from al_lightning.job.pool_view import PoolView
 from al_lightning.selectors import Badge, Bald, Pool, Random
 from benchmarks import selection_speed
 from benchmarks.convnets import Learner, batchbald_cnn, mnist, quiet_trainer, small_cnn

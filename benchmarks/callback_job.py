@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from al_lightning.callbacks import query, rounds, shares
+from al_lightning.callbacks import job_client
+from al_lightning.callbacks.model import DistributedModel
 from al_lightning.cli import job, recording
 from al_lightning.cli import main as command
+from al_lightning.job import selection
 from benchmarks.data import ROOT
 from benchmarks.harness import arguments, markdown_table, timed
 
@@ -19,10 +21,11 @@ from benchmarks.harness import arguments, markdown_table, timed
 PARTS = [
     (job, "simulated_inputs", "Loading the data"),
     (job.Trainer, "fit", "Training"),
-    (shares.Shares, "add", None),
+    (DistributedModel, "embed", None),
+    (DistributedModel, "embed_untrained", None),
     (recording.RunRecorder, "round_metrics", "Testing"),
-    (query, "scored_picks", "Selecting"),
-    (rounds, "log_round", "Logging to W&B"),
+    (selection, "scored_picks", "Selecting"),
+    (job_client, "log_round", "Logging to W&B"),
     (recording.RunRecorder, "on_round_end", "Writing the run's files"),
     (recording.RunRecorder, "on_train_end", "Writing the run's files"),
 ]

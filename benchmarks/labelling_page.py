@@ -201,8 +201,7 @@ def waiting(job: str, answers: int) -> harness.Figures:
         seen = page.evaluate("seen")
         spent = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
         with Ledger.of_store(command.store, "read") as stored:
-            assert stored.store is not None
-            timings = stored.store.facts()["timings"]
+            timings = stored.metadata().timings
     training = [ms for ms, activity in seen["waits"] if activity in _IN_A_ROUND]
     return {
         "stored": len(stored.values()),

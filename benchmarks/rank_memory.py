@@ -6,7 +6,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, MaxiMinSelection
-from al_lightning.callbacks.query import Queries
+from al_lightning.callbacks.job_client import JobClient
+from al_lightning.job.job import RoundTargets
 from benchmarks.convnets import Learner
 from benchmarks.harness import arguments, markdown_table, one_thread, peak_bytes
 
@@ -33,19 +34,19 @@ def main() -> None:
         enable_checkpointing=False,
         enable_progress_bar=False,
     )
-    next_round = Queries.next_round
+    next_round = JobClient.next_round
 
-    def measured(queries: Queries, trained: int) -> int | None:
+    def measured(client: JobClient, last: RoundTargets, started: float) -> object:
         found = []
-        peak = peak_bytes(lambda: found.append(next_round(queries, trained)))
+        peak = peak_bytes(lambda: found.append(next_round(client, last, started)))
         peaks = trainer.strategy.all_gather(torch.tensor(peak / 1e6)).tolist()
-        if trainer.is_global_zero and trained == 0:
+        if trainer.is_global_zero and last.round == 0:
             rows = [(rank, f"{mb:.0f}", f"{mb / peaks[1]:.2f}") for rank, mb in enumerate(peaks)]
             print(markdown_table(["Rank", "MB", "Times rank 1's"], rows))
             print(f"All features together are {args.size * args.features * 4 / 1e6:.0f} MB.")
         return found[0]
 
-    Queries.next_round = measured
+    JobClient.next_round = measured
     data = ActiveDataModule(train, labeled=range(100), query_batch_size=1024)
     trainer.fit(Learner(layers, nn.CrossEntropyLoss(), 1e-2), datamodule=data)
 

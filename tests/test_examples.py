@@ -42,6 +42,10 @@ def test_quick_start(example):
     assert accuracy[100] > 0.9
 
 
+def test_ask_and_tell(example):
+    assert float(example("ask_and_tell.py").split()[-1]) > 0.85
+
+
 @pytest.mark.parametrize(
     "hardware",
     [

@@ -19,6 +19,7 @@ LAYERS = [
     "callbacks",
     "data",
     "sources",
+    "job",
     "models",
     "features",
     "oracles",

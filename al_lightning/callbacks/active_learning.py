@@ -15,14 +15,17 @@ from al_lightning._mailbox import Mailbox
 from al_lightning.callbacks import distributed
 from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress, load_or_explain
-from al_lightning.callbacks.history import Round, StopRule
-from al_lightning.callbacks.rounds import Plan, Rounds
+from al_lightning.callbacks.reset import RoundReset
+from al_lightning.callbacks.rounds import Options, Rounds, probed
 from al_lightning.callbacks.trainer_control import (
     STATE_KEY,
+    RoundLimits,
     checked_data_module,
     stand_in_targets,
 )
 from al_lightning.features.tracing import overridden
+from al_lightning.job.history import Round, StopRule
+from al_lightning.job.plan import Plan
 from al_lightning.selectors import KernelMaxiMin, ReLUMaxiMin, Selector
 
 _HEADS = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}
@@ -32,8 +35,10 @@ _HEADS = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}
 class _Fit:
     """What exists only while a fit runs."""
 
-    rounds: Rounds
+    limits: RoundLimits
+    reset: RoundReset
     cleanup: ExitStack
+    rounds: Rounds | None = None
     sized_early: bool = False
 
 
@@ -94,37 +99,28 @@ class ActiveLearning(Callback):
         log_examples: bool = False,
     ) -> None:
         check_choice("value of `log_examples`", log_examples, (True, False))
-        check_choice("value of `pseudo_labels`", pseudo_labels, (True, False))
-        check_choice("value of `relabel`", relabel, (True, False))
-        methods = (getattr(selector, name, None) for name in ("select", "select_with_scores"))
-        if isinstance(selector, type) or not any(map(callable, methods)):
-            raise TypeError(
-                f"`selector` must be an object with a `select` method, such as `KernelMaxiMin()`, "
-                f"got {selector!r}."
-            )
         if embed is not None and not callable(embed):
             raise TypeError(f"`embed` must be a function of (module, batch), got {embed!r}.")
-        self.selector = selector
-        self.budget = check_count("budget", budget)
-        self.query_size = check_count("query_size", query_size)
-        self._seed = None if seed is None else check_count("seed", seed, minimum=0)
-        self._reset, self._embed = reset, embed
-        self._stop_rule = StopRule(monitor, mode, target, patience, min_delta)
-        self._pseudo_labels, self._prior, self._relabel = pseudo_labels, prior, relabel
-        self._audit = check_count("audit", audit, minimum=0)
-        if self._audit >= self.budget:
-            raise ValueError(
-                f"`audit={audit}` would leave none of the budget of {budget} to train on. The "
-                "audit is part of the budget: lower it, or raise that."
-            )
-        self._candidates = None if candidates is None else check_count("candidates", candidates)
-        self._log_examples = log_examples
+        stop_rule = StopRule(monitor, mode, target, patience, min_delta)
+        plan = Plan(
+            selector,
+            check_count("budget", budget),
+            query_size,
+            seed or 0,
+            audit,
+            relabel,
+            prior,
+            pseudo_labels,
+            candidates,
+            stop_rule,
+        )
+        self.selector, self.budget, self.query_size = selector, int(budget), plan.query_size
+        self._given, self._options = plan, Options(seed is not None, reset, embed, log_examples)
         self._history: list[Round] = []
         self._mailbox = Mailbox()
         self._fit: _Fit | None = None
         self._loaded: dict[str, Any] | None = None
         self._left_off: Progress | None = None
-        self._plan()
 
     @property
     def history(self) -> list[Round]:
@@ -143,18 +139,18 @@ class ActiveLearning(Callback):
         if stage != "fit":
             return
         data, plan, cleanup = checked_data_module(trainer), self._plan(), ExitStack()
-        rounds = Rounds(trainer, data, plan, cleanup, partial(self._publish, trainer))
-        self._fit, self._loaded = _Fit(rounds, cleanup), None
-        cleanup.callback(rounds.limits.restore)
+        limits = RoundLimits(trainer)
+        self._fit, self._loaded = _Fit(limits, RoundReset(trainer, limits), cleanup), None
+        cleanup.callback(limits.restore)
         cleanup.callback(setattr, data, "al_targets", None)
         load = partial(load_or_explain, trainer.strategy.load_checkpoint)
         cleanup.enter_context(overridden(trainer.strategy, "load_checkpoint", load))
-        rounds.reset.install(cleanup)
+        self._fit.reset.install(cleanup)
         with isolate_rng(include_cuda=False):
             data.al_targets = stand_in_targets(
-                trainer, data.al_link, budget=plan.budget, query_size=plan.query_size
+                trainer, data.al_link, budget=self.budget, query_size=plan.query_size
             )
-        rounds.limits.fit_to(len(data.train_dataloader()))
+        limits.fit_to(len(data.train_dataloader()))
         if trainer.local_rank > 0:
             data.al_link.mailbox.close()
             self._mailbox.close()
@@ -165,13 +161,14 @@ class ActiveLearning(Callback):
         assert fit is not None
         fit.sized_early = trainer.train_dataloader is not None
         if internals.is_dev_run(trainer):
-            fit.rounds.probe_model()  # still shows whether the head can be found
+            # This still shows whether the head can be found.
+            probed(trainer, checked_data_module(trainer), self._plan(), self._options.embed)
         elif self._loaded is not None:
-            self._start(Progress.from_plain(self._loaded))
+            self._start(trainer, Progress.from_plain(self._loaded))
         elif trainer.ckpt_path or trainer.current_epoch or trainer.global_step:
-            self._start(None if trainer.ckpt_path else self._left_off)
-        if fit.rounds.started:  # Lightning would see its limits as reached, and train nothing
-            fit.rounds.limits.lift()
+            self._start(trainer, None if trainer.ckpt_path else self._left_off)
+        if fit.rounds:  # Lightning would see its limits as reached, and train nothing
+            fit.limits.lift()
             trainer.should_stop = False  # Lightning 2.4 keeps it from the last fit
 
     @override
@@ -192,7 +189,7 @@ class ActiveLearning(Callback):
             self._rounds.pick_up()
         elif not internals.is_dev_run(trainer):
             # Not sooner: a new run buys nothing until its sanity check has passed.
-            self._start(None).begin_afresh()
+            self._start(trainer, None).begin_afresh()
 
     @override
     def on_train_batch_end(
@@ -239,36 +236,30 @@ class ActiveLearning(Callback):
 
     @property
     def _rounds(self) -> Rounds | None:
-        return self._fit.rounds if self._fit and self._fit.rounds.started else None
+        return self._fit.rounds if self._fit else None
 
-    def _start(self, saved: Progress | None) -> Rounds:
+    def _start(self, trainer: Trainer, saved: Progress | None) -> Rounds:
         fit = self._fit
         assert fit is not None
-        fit.rounds.start(saved)
+        fit.rounds = Rounds(
+            trainer,
+            self._plan(),
+            self._options,
+            limits=fit.limits,
+            reset=fit.reset,
+            cleanup=fit.cleanup,
+            publish=partial(self._publish, trainer),
+            saved=saved,
+        )
         if fit.sized_early:  # a scheduler has been sized by a stand-in for this round's loader
-            fit.rounds.reset.resize_optimizers()
+            fit.reset.resize_optimizers()
         return fit.rounds
 
     def _plan(self) -> Plan:
-        if self._candidates is not None and self._candidates < min(self.query_size, self.budget):
-            raise ValueError(
-                f"`candidates={self._candidates}` is too few to choose a query of "
-                f"{self.query_size} from. Raise it, to ten times that or more."
-            )
-        return Plan(
-            self.selector,
-            check_count("budget", self.budget),
-            check_count("query_size", self.query_size),
-            self._seed,
-            self._reset,
-            self._embed,
-            self._stop_rule,
-            self._pseudo_labels,
-            self._prior,
-            self._audit,
-            self._relabel,
-            self._candidates,
-            self._log_examples,
+        """Users may change these three between fits."""
+        budget, selector = check_count("budget", self.budget), self.selector
+        return dataclasses.replace(
+            self._given, selector=selector, budget=budget, query_size=self.query_size
         )
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:

@@ -5,9 +5,6 @@
 
 import hashlib
 import random
-import re
-import time
-import uuid
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,10 +19,11 @@ from al_lightning.labels.data_changes import check_ids, check_sums
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.migrations import from_version_1
 from al_lightning.labels.records import Records
+from al_lightning.labels.snapshot import Snapshot
+from al_lightning.labels.store import NEW_STORE_NAME
 from al_lightning.tasks.classes import Classes
 
 FORMAT_VERSION = 3
-_DEFAULT_STORE = re.compile(r"labels-\d{8}-\d{6}-[0-9a-f]{6}\.db")
 
 
 @dataclass
@@ -75,8 +73,7 @@ class Progress:
         return cls(**state)
 
 
-def job_state(job: Ledger, store: Path | None) -> dict[str, Any]:
-    fingerprints = job.examples.sums() if job.examples else {}
+def job_state(job: Snapshot, fingerprints: dict[str, float], store: Path | None) -> dict[str, Any]:
     path = None if store is None else str(store.resolve())
     return _job_state(job.records, job.ids.size, fingerprints, path)
 
@@ -97,18 +94,13 @@ def restore_job(job: Ledger, state: dict[str, Any]) -> None:
     job.adopt(records)
 
 
-def new_store_path(log_dir: str) -> Path:
-    folder = Path() if "://" in log_dir else Path(log_dir)  # SQLite needs a local disk
-    return folder / f"labels-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}.db"
-
-
 def resumed_store_path(saved: str, checkpoint: str | Path | None) -> Path:
     """The store of a checkpoint's job, which may since have been copied or moved with it.
 
     A default store's name is unique, so the nearest file of that name around the checkpoint is it.
     """
     store, parts = Path(saved), PurePath(saved).parts
-    if checkpoint is not None and _DEFAULT_STORE.fullmatch(store.name):
+    if checkpoint is not None and NEW_STORE_NAME.fullmatch(store.name):
         for folder in Path(checkpoint).resolve().parents:
             places = [folder.joinpath(*parts[start:]) for start in range(1, len(parts))]
             if found := [place for place in places if place.is_file()]:
@@ -138,11 +130,6 @@ def load_or_explain(load: Callable[..., Any], path: Any, *args: Any, **options: 
 
 def digest(labels: dict[int, Any]) -> str:
     return hashlib.sha256(repr(labels).encode()).hexdigest()
-
-
-def derive_seed(seed: int, *purpose: object) -> int:
-    """An independent 62-bit seed for each purpose."""
-    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 2
 
 
 def seed_host(seed: int) -> None:

@@ -9,8 +9,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from PIL import Image
 from tqdm import tqdm
 
-from al_lightning.callbacks.history import Round
 from al_lightning.labels.ledger import Ledger, ShownLabel
+from al_lightning.job.history import Round
 
 AXIS = "al/labeled"
 _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
@@ -18,7 +18,7 @@ _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
 say = rank_zero_only(tqdm.write)  # above any progress bar
 
 
-def log_round(trainer: Trainer, job: Ledger, record: Round, *, with_examples: bool) -> None:
+def log_round(trainer: Trainer, ledger: Ledger, record: Round, *, with_examples: bool) -> None:
     """Call on rank 0 only."""
     figures = "".join(f", {name} {value:.4g}" for name, value in record.metrics.items())
     say(f"Round {record.round}: {record.labeled} labels{figures}")
@@ -30,8 +30,8 @@ def log_round(trainer: Trainer, job: Ledger, record: Round, *, with_examples: bo
             run.define_metric(AXIS)
             for name in curves.keys() - {AXIS}:
                 run.define_metric(name, step_metric=AXIS)
-            both = job.picks_and_suspects(record.round, most=_MAX_TABLE_ROWS)
-            picks, suspects = (_table(job, rows, with_examples) for rows in both)
+            both = ledger.picks_and_suspects(record.round, most=_MAX_TABLE_ROWS)
+            picks, suspects = (_table(ledger, rows, with_examples) for rows in both)
             # No `step`: W&B drops whatever is logged at a lower step than Lightning's last.
             run.log(curves | {"al/picks": picks, "al/suspects": suspects})
         else:
@@ -40,14 +40,14 @@ def log_round(trainer: Trainer, job: Ledger, record: Round, *, with_examples: bo
             logger.save()
 
 
-def _table(job: Ledger, rows: list[ShownLabel], with_examples: bool) -> Any:
+def _table(ledger: Ledger, rows: list[ShownLabel], with_examples: bool) -> Any:
     import wandb
 
     cells = []
     for id_, score, label, guess in rows:
-        cells.append([job.ids.index(id_), id_, score, label, guess])
+        cells.append([ledger.ids.index(id_), id_, score, label, guess])
         if with_examples:
-            text, _, image = job.shown(id_, thumbnail=True)
+            text, _, image = ledger.shown(id_, thumbnail=True)
             cells[-1] += [image and wandb.Image(Image.open(io.BytesIO(image))), text]
     columns: list[Any] = ["index", "id", "score", "label", "prediction"]
     return wandb.Table([*columns, "image", "text"] if with_examples else columns, cells)

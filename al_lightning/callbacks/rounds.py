@@ -2,130 +2,147 @@
 
 import dataclasses
 import math
+import statistics
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.seed import isolate_rng
+from torch import nn
 
-from al_lightning.callbacks import checkpoint, distributed, review
+from al_lightning.callbacks import checkpoint
 from al_lightning.callbacks import lightning_internals as internals
-from al_lightning.callbacks.checkpoint import Progress, derive_seed, digest
-from al_lightning.callbacks.history import Round, StopRule, history
-from al_lightning.callbacks.logging import log_round, say
-from al_lightning.callbacks.pool_view import PoolView, PropagatedView
-from al_lightning.callbacks.query import Queries, QueryPlan
-from al_lightning.callbacks.reset import (
-    RoundReset,
-    copy_weights,
-    weights_checksum,
-    weights_in_place,
-)
-from al_lightning.callbacks.scope import SomeCandidates, WholePool
+from al_lightning.callbacks.checkpoint import Progress, digest
+from al_lightning.callbacks.job_client import JobClient
+from al_lightning.callbacks.model import DistributedModel
+from al_lightning.callbacks.reset import RoundReset, copy_weights, weights_checksum
 from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.loaders import Targets
 from al_lightning.features.embedder import Embed, Embedder
-from al_lightning.labels.ledger import Ledger
-from al_lightning.labels.records import AUDIT, RoundRecord
-from al_lightning.labels.store import FORMAT_VERSION, LabelStore
-from al_lightning.oracles.base import AwaitingLabels
-from al_lightning.oracles.simulated import OwnTargets
-from al_lightning.propagation.pseudo_labels import PseudoLabels
-from al_lightning.selectors import Selector
-from al_lightning.selectors.candidates import ENOUGH_PER_PICK
-from al_lightning.tasks import Task
+from al_lightning.job.history import Round, history
+from al_lightning.job.job import RoundTargets
+from al_lightning.job.plan import Plan, derive_seed
+from al_lightning.robust import RobustLoss
 from al_lightning.tasks.base import ModelFacts
 
-_LONG_PASS = 2.0  # seconds. A shorter pass over the pool is not worth a remark
-_USUAL_CANDIDATES = 20_000
 
+class Options(NamedTuple):
+    """The callback's arguments that are no part of the job's plan."""
 
-class Plan(NamedTuple):
-    """What the user asked of the callback."""
-
-    selector: Selector
-    budget: int
-    query_size: int
-    seed: int | None
+    has_seed: bool
     reset: bool
     embed: Embed | None
-    stop_rule: StopRule
-    pseudo_labels: bool
-    prior: Any
-    audit: int
-    relabel: bool
-    candidates: int | None
     log_examples: bool
 
 
+def probed(trainer: Trainer, data: ActiveDataModule, plan: Plan, embed: Embed | None) -> Embedder:
+    """Find the head and check it against the task, so that a misfit costs no label."""
+    task, examples = data.al_link.task, data.al_link.examples
+    plan.check_task(task)
+    prepare = partial(internals.prepare_batch, trainer)
+    passes = getattr(plan.selector, "dropout_passes", 0)
+    embedder = Embedder(trainer, data.al_loaders(), embed, prepare, task, passes)
+    width = embedder.probe()  # also gives lazy layers their weights
+    examples.fit_to(task, ModelFacts(width, examples.own_targets, embedder.loss))
+    return embedder
+
+
 class Rounds:
-    """Nothing is opened or bought until ``start``. ``cleanup`` undoes all changes to the Trainer.
+    """Makes a Trainer train one round after another. Creating this gets the first one's labels.
 
     Args:
+        cleanup: Undoes all changes to the Trainer.
         publish: Is given the history whenever it changes.
+        saved: Where an earlier fit left off.
     """
 
     def __init__(
         self,
         trainer: Trainer,
-        data: ActiveDataModule,
         plan: Plan,
+        options: Options,
+        *,
+        limits: RoundLimits,
+        reset: RoundReset,
         cleanup: ExitStack,
         publish: Callable[[list[Round]], None],
+        saved: Progress | None,
     ) -> None:
-        self._trainer, self._data, self._link = trainer, data, data.al_link
-        self._plan, self._cleanup, self._publish = plan, cleanup, publish
-        self.limits = RoundLimits(trainer)
-        self.reset = RoundReset(trainer, self.limits)
+        self._trainer, self._options, self._publish = trainer, options, publish
+        self._data: ActiveDataModule = trainer.datamodule  # type: ignore[attr-defined]
+        self._limits, self._reset, link = limits, reset, self._data.al_link
         self._stops = Stops(trainer, self.before_epoch, self.after_epoch)
-        self._upcoming: int | None = None
+        self._upcoming: RoundTargets | None = None
         self._epoch_seed = self._batches_done = 0
-        self._picked_with: list[float] | None = None
-        self._is_new_round = True
-        self._round_started, self._may_suggest = -math.inf, plan.candidates is None
-        self.started = False
+        self._is_new_round, self._round_started = True, -math.inf
+
+        drawn = plan.seed if options.has_seed else int(torch.randint(2**31, ()))
+        seed = saved.seed if saved else trainer.strategy.broadcast(drawn)
+        self._progress = Progress(seed, saved.weights if saved else None)
+        cleanup.enter_context(isolate_rng())
+        embedder = probed(trainer, self._data, plan, options.embed)
+        model = DistributedModel(trainer, embedder, lambda: self._progress.weights)
+        plan = dataclasses.replace(plan, seed=seed)
+        self._client = client = JobClient(trainer, link, model, link.examples.task, plan)
+        if trainer.is_global_zero:
+            embedder.progress = client.oracle.progress
+        client.open(saved, cleanup)
+        for callback in internals.callbacks(trainer):
+            if hasattr(callback, "on_job_start"):
+                callback.on_job_start(trainer, trainer.lightning_module, client.job)
+        reset.start(cleanup)
+        is_first = not link.snapshot().arrivals()
+        self._picked_with = weights_checksum(trainer.lightning_module) if is_first else None
+        self._targets, is_resumed = client.start(saved)
+        self._stops.install()
+        cleanup.callback(self._stops.remove)
+
+        self._saved_position = None
+        if saved and is_resumed:
+            self._progress = dataclasses.replace(saved)
+            self._saved_position = internals.Position(*saved.position)
+        reset.progress, self._progress.round = self._progress, self._targets.round
+        publish(history(link.snapshot(), self._progress.round - (not self._progress.finished)))
+        self._serve(self._targets, self._progress.first_epoch)
 
     # The loop
 
-    def after_epoch(self) -> None:
-        """If the round has ended: record it, get the next round's labels, and serve them."""
+    def after_epoch(self) -> bool:
+        """If the round has ended: record it, get the next round's labels, and serve them.
+
+        Returns whether the fit ends with nothing left to wait for.
+        """
         self._batches_done = 0
         progress = self._progress
-        if not (progress.finished or self._stops.requested() or self.limits.reached()):
-            return
+        if not (progress.finished or self._stops.requested() or self._limits.reached()):
+            return False
         interrupted = self._stops.interrupted()
-        seed = derive_seed(progress.seed, "dropout", progress.round)
-        self._view.note_training(progress.round, self._labels, seed)
         if not progress.finished:
-            self._validate(force=not interrupted and self.reset.finish_round())
+            self._validate(force=not interrupted and self._reset.finish_round())
             interrupted = self._stops.interrupted()
             self._record()
-        if interrupted:
+        following, is_waiting = None, True
+        if not interrupted:
+            progress.finished = True
+            following, is_waiting = self._client.next_round(self._targets, self._round_started)
+        if following is None:
             self._trainer.should_stop = True
-            return
-        progress.finished = True
-        if reason := self._reason_to_stop():
-            self._end(f"Stopping before the budget: {reason}.")
-        elif (following := self._next_round()) is not None:
-            self._make_targets(following)
-            self._schedule(following, internals.position(self._trainer).epochs)
         else:
-            self._end(self._queries.ending)
+            self._schedule(following, internals.position(self._trainer).epochs)
+        return following is None and not is_waiting
 
     def before_epoch(self) -> None:
         trainer, progress = self._trainer, self._progress
         if self._upcoming is not None:
             self._begin(self._upcoming)
         if self._batches_done:
-            self.limits.count_from(progress.first_epoch, progress.first_step)
+            self._limits.count_from(progress.first_epoch, progress.first_step)
             self._stops.resume()
         epoch = trainer.current_epoch - progress.first_epoch
         self._epoch_seed = derive_seed(progress.seed, progress.round, epoch, trainer.global_rank)
@@ -146,79 +163,10 @@ class Rounds:
 
     # Starting and resuming
 
-    def probe_model(self) -> Task:
-        """Find the head and check it against the task, so that a misfit costs no label."""
-        trainer, plan, task, examples = (
-            self._trainer,
-            self._plan,
-            self._link.task,
-            self._link.examples,
-        )
-        task.check_options(pseudo_labels=plan.pseudo_labels, prior=plan.prior, relabel=plan.relabel)
-        if hasattr(plan.selector, "check_task"):
-            plan.selector.check_task(task.name)
-        prepare = partial(internals.prepare_batch, trainer)
-        loaders, passes = self._data.al_loaders(), getattr(plan.selector, "dropout_passes", 0)
-        self._embedder = Embedder(trainer, loaders, plan.embed, prepare, task, passes)
-        width = self._embedder.probe()  # also gives lazy layers their weights
-        return examples.fit_to(task, ModelFacts(width, examples.own_targets, self._embedder.loss))
-
-    def start(self, saved: Progress | None) -> None:
-        """Open the job, and get the first labels. ``saved`` is where an earlier fit left off."""
-        trainer, plan, link = self._trainer, self._plan, self._link
-        drawn = int(torch.randint(2**31, ())) if plan.seed is None else plan.seed
-        seed = saved.seed if saved else trainer.strategy.broadcast(drawn)
-        self._cleanup.enter_context(isolate_rng())
-        self._job = link.new_job(self.probe_model())
-        self._oracle = link.oracle or OwnTargets(link.examples.reveal)
-        self._shared = distributed.SharedJob(trainer, link, self._job)
-        log_dir = str(trainer.log_dir or trainer.default_root_dir)  # every rank must ask for it
-        self._shared.update(partial(self._open_job, log_dir, saved, seed))
-        _call_hook(trainer, "on_job_start")
-        spreads = plan.pseudo_labels or plan.prior is not None
-        kind = PropagatedView if spreads else PoolView
-        self._progress = Progress(seed, saved.weights if saved else None)
-        task, scope = self._job.task, self._scope(seed)
-        self._view = kind(trainer, self._embedder, self._job, task, self._untrained, scope)
-        if trainer.is_global_zero:
-            self._embedder.progress = self._oracle.progress
-        query_plan = QueryPlan(
-            plan.selector,
-            plan.budget,
-            plan.query_size,
-            seed,
-            plan.audit,
-            plan.relabel,
-            plan.candidates,
-        )
-        self._queries = Queries(trainer, self._shared, self._oracle, self._view, query_plan)
-        self._queries.check_budget()
-        self._view.prepare(link.examples, prior=plan.prior, pseudo_labels=plan.pseudo_labels)
-        self.reset.start(self._cleanup)
-        self._stops.install()
-        self._cleanup.callback(self._stops.remove)
-
-        self._saved_position = None
-        if saved and saved.trained_on == digest(self._job.training_labels(saved.round)):
-            self._progress = dataclasses.replace(saved)
-            self._saved_position = internals.Position(*saved.position)
-            self._view.load_state_dict(saved.propagation)
-            scope.load_state_dict(saved.shortlist)
-            if not plan.pseudo_labels:
-                self._progress.pseudo_labels, self._progress.pseudo_metrics = [], {}
-            self._pseudo = PseudoLabels(*self._progress.pseudo_labels or PseudoLabels.none())
-            self._labels = self._job.training_labels(saved.round)
-        else:  # a new run, or the labels have changed: train on all of them from the start
-            self._progress.round = self._first_round()
-            self._make_targets(self._progress.round)
-        self.reset.progress, self.started = self._progress, True
-        self._set_history(self._progress.round - (not self._progress.finished))
-        self._serve(self._progress.round, self._progress.first_epoch)
-
     def begin_afresh(self) -> None:
         """Start a fit that has no past. The module and its optimizers are as the user made them."""
-        self._note_targets()
-        self.limits.count_from(0, 0)
+        self._set_round(self._targets)
+        self._limits.count_from(0, 0)
         self._trainer.fit_loop.setup_data()
 
     def pick_up(self) -> None:
@@ -226,19 +174,18 @@ class Rounds:
         trainer, progress, position = self._trainer, self._progress, self._saved_position
         if position is None:
             epochs = internals.position(trainer).epochs
-            self._schedule(progress.round, epochs)
+            self._schedule(self._targets, epochs)
             internals.move_to(trainer, internals.Position(epochs))
             return
         trainer.callback_metrics.update({k: torch.tensor(v) for k, v in progress.metrics.items()})
         internals.move_to(trainer, position)
-        self.reset.resume()
+        self._reset.resume()
         self._batches_done, self._is_new_round = position.batches, False
         if position.batches:
             return  # the limits stay lifted until the epoch is entered, so that it gets its end
-        self.limits.count_from(progress.first_epoch, progress.first_step)
+        self._limits.count_from(progress.first_epoch, progress.first_step)
         self._stops.resume()
-        self.after_epoch()
-        if progress.finished and self._upcoming is None and not self._queries.waiting:
+        if self.after_epoch():
             warnings.warn(
                 "This run has finished, so there is nothing to train. Raise `budget` to go on.",
                 stacklevel=2,
@@ -246,73 +193,12 @@ class Rounds:
 
     def snapshot(self, *, with_metrics: bool = True) -> Progress:
         """Reading metrics may wait for the other ranks, which an error may have ended."""
+        link = self._data.al_link
         return dataclasses.replace(
             self._progress,
-            job=checkpoint.job_state(self._job, self._shared.store),
+            job=checkpoint.job_state(link.snapshot(), link.examples.sums(), link.store),
             position=list(internals.position(self._trainer)),
             metrics=self._logged_metrics() if with_metrics else {},
-        )
-
-    def _scope(self, seed: int) -> WholePool:
-        plan, job = self._plan, self._job
-        if plan.candidates is None or plan.candidates >= len(job.pool):
-            return WholePool(job)
-        seed = derive_seed(seed, "candidates")
-        return SomeCandidates(
-            self._trainer, job, size=plan.candidates, query_size=plan.query_size, seed=seed
-        )
-
-    def _open_job(self, log_dir: str, saved: Progress | None, seed: int, job: Ledger) -> None:
-        earlier, path = self._link.latest_job(), self._link.store
-        path = self._shared.store = path or self._default_store(log_dir, saved)
-        if path is not None:
-            if path.exists():  # an older store is not migrated for a run that it would refuse
-                with LabelStore(path, "read") as store:
-                    if store.version < FORMAT_VERSION:
-                        self._link.new_job(job.task, store).check()
-            job.store = self._cleanup.enter_context(LabelStore(path, "train"))
-            self._cleanup.callback(setattr, job, "store", None)
-        job.open()
-        if job.store is not None:
-            plan = self._plan
-            settings = {"budget": plan.budget, "query_size": plan.query_size, "seed": seed}
-            job.store.note(settings=settings | {"selector": {"name": type(plan.selector).__name__}})
-        if earlier is not None:
-            job.adopt(job.caught_up(earlier.records))
-        if saved is not None and saved.job is not None:
-            checkpoint.restore_job(job, saved.job)
-        self._link.hand_over(job, path)
-        self._cleanup.callback(self._oracle.close)
-        self._oracle.open(job)
-        job.start_with(self._link.examples.start)
-
-    def _default_store(self, log_dir: str, saved: Progress | None) -> Path | None:
-        """Labels that cost something always get a store."""
-        if self._oracle.is_free:
-            return None
-        if saved is not None and saved.job is not None and saved.job["store"] is not None:
-            return checkpoint.resumed_store_path(saved.job["store"], self._trainer.ckpt_path)
-        path = checkpoint.new_store_path(log_dir)
-        say(
-            f"Labels are stored in {path}. To continue from them in another run, "
-            f"pass store={str(path)!r} to the data module."
-        )
-        return path
-
-    def _first_round(self) -> int:
-        """The latest round that has labels, which are bought now if there are none."""
-        if not self._job.arrivals():
-            self._picked_with = weights_checksum(self._trainer.lightning_module)
-        has_labels = self._queries.next_round(-1) is not None
-        if has_labels and self._queries.begin(latest := max(self._job.arrivals())):
-            return latest
-        if distributed.on_any_rank(self._trainer, self._trainer.received_sigterm):
-            raise SIGTERMException
-        if self._queries.waiting or self._queries.classes_have_changed():
-            raise AwaitingLabels(self._queries.ending)
-        raise RuntimeError(
-            "The oracle skipped every example, so there is nothing to train on. "
-            "`al-lightning labels reopen STORE` returns the skips to the pool."
         )
 
     # The steps of the loop
@@ -325,95 +211,41 @@ class Rounds:
             internals.validate(trainer)
 
     def _record(self) -> None:
-        trainer, number = self._trainer, self._progress.round
-        metrics = self._logged_metrics() | review.noise_rate(trainer.lightning_module)
-        metrics |= self._progress.pseudo_metrics | review.estimate(self._view)
+        trainer, targets = self._trainer, self._targets
+        metrics = self._logged_metrics() | _noise_rate(trainer.lightning_module) | targets.metrics
         for extra in _call_hook(trainer, "round_metrics"):
             metrics |= {name: float(value) for name, value in (extra or {}).items()}
-        lookalikes = review.lookalikes(self._view, self._labels) if self._shared.store else {}
-        suspects = review.suspects(self._view, self._labels, number)
-        record = RoundRecord(number, len(self._labels), metrics, suspects)
-        self._shared.update(lambda job: job.record_round(record, lookalikes=lookalikes))
-        self._set_history(number)
-        log = partial(log_round, trainer, self._job, with_examples=self._plan.log_examples)
-        distributed.on_rank_zero(trainer, lambda: log(self._history[-1]))
-        _call_hook(trainer, "on_round_end", self._history[-1])
+        self._client.record_round(targets, metrics, log_examples=self._options.log_examples)
+        self._publish(rounds := history(self._data.al_link.snapshot(), targets.round))
+        _call_hook(trainer, "on_round_end", rounds[-1])
 
-    def _reason_to_stop(self) -> str | None:
-        """An estimate from part of the audit is too rough to stop on."""
-        rule = self._plan.stop_rule
-        is_rough = any(question.purpose == AUDIT for question in self._job.pending())
-        if str(rule.monitor).startswith("estimated_") and self._plan.audit:
-            is_missing = rule.monitor not in self._history[-1].metrics
-            return None if is_rough or is_missing else rule.reason(self._history)
-        return rule.reason(self._history)
-
-    def _next_round(self) -> int | None:
-        """The next one with new labels or, if this round's were changed meanwhile, this again."""
-        progress, queries = self._progress, self._queries
-        seconds = time.perf_counter() - self._round_started - self._view.seconds
-        following = queries.next_round(progress.round)
-        if following is not None or queries.waiting:
-            self._view.remember()
-            self._suggest_candidates(seconds)
-        labels = self._job.training_labels(progress.round)
-        if following is None and labels and digest(labels) != progress.trained_on:
-            following = progress.round
-        return following if following is not None and queries.begin(following) else None
-
-    def _suggest_candidates(self, training: float) -> None:
-        """Say so once if the pass over the pool has taken longer than the round's ``training``."""
-        plan, size, seconds = self._plan, len(self._job.pool), self._view.seconds
-        count = max(min(size // 8, _USUAL_CANDIDATES), ENOUGH_PER_PICK * plan.query_size)
-        if self._may_suggest and seconds > max(training, _LONG_PASS) and 2 * count <= size:
-            self._may_suggest = False
-            say(
-                f"Embedding the pool of {size:,} took {seconds:.0f} s, most of this round. With "
-                f"`candidates={count}`, a round embeds only that many unlabelled examples."
-            )
-
-    def _end(self, message: str | None) -> None:
-        if message:
-            say(message)
-        self._trainer.should_stop = True
-
-    def _schedule(self, number: int, first_epoch: int) -> None:
+    def _schedule(self, targets: RoundTargets, first_epoch: int) -> None:
         """Make the next epoch the first of a round. Checkpoints until then are of the last one."""
-        self._upcoming = number
-        self._serve(number, first_epoch)
-        self.limits.count_from(first_epoch, self._trainer.global_step)
+        self._upcoming = targets
+        self._serve(targets, first_epoch)
+        self._limits.count_from(first_epoch, self._trainer.global_step)
         self._stops.clear()
 
-    def _make_targets(self, number: int) -> None:
-        """Turn the answers so far into what round ``number`` trains on."""
-        if self._job.tally(number).disputed:
-            verdicts = review.verdicts(self._view, number)
-            self._shared.update(lambda job: job.add(verdicts=verdicts))
-        self._labels = self._job.training_labels(number)
-        self._pseudo, self._pseudo_metrics = self._view.pseudo_labels(self._labels)
-        self._view.forget()
-
-    def _note_targets(self) -> None:
-        progress = self._progress
-        progress.trained_on, progress.propagation = digest(self._labels), self._view.state_dict()
-        progress.pseudo_labels = list(self._pseudo) if len(self._pseudo.indices) else []
-        progress.pseudo_metrics = self._pseudo_metrics
-        progress.shortlist = self._view.scope.state_dict()
-
-    def _serve(self, number: int, first_epoch: int) -> None:
-        seed = derive_seed(self._progress.seed, "order", number)
-        self._data.al_targets = Targets(self._labels, seed, first_epoch, self._pseudo)
-        self.limits.fit_to(len(self._data.train_dataloader()))
+    def _serve(self, targets: RoundTargets, first_epoch: int) -> None:
+        seed = derive_seed(self._progress.seed, "order", targets.round)
+        self._data.al_targets = Targets(targets.labels, seed, first_epoch, targets.pseudo)
+        self._limits.fit_to(len(self._data.train_dataloader()))
         internals.drop_train_loader(self._trainer)
 
-    def _begin(self, number: int) -> None:
+    def _set_round(self, targets: RoundTargets) -> None:
+        progress, self._targets = self._progress, targets
+        progress.round, progress.trained_on = targets.round, digest(targets.labels)
+        progress.pseudo_labels = list(targets.pseudo) if len(targets.pseudo.indices) else []
+        progress.pseudo_metrics = targets.metrics
+        self._client.save_into(progress)
+
+    def _begin(self, targets: RoundTargets) -> None:
         trainer, progress = self._trainer, self._progress
-        progress.round, progress.finished, self._upcoming = number, False, None
+        self._set_round(targets)
+        progress.finished, self._upcoming, self._is_new_round = False, None, True
         progress.first_epoch, progress.first_step = trainer.current_epoch, trainer.global_step
-        self._is_new_round = True
-        self._note_targets()
-        self.reset.begin_round(progress.weights if self._plan.reset else None)
-        self.limits.count_from(progress.first_epoch, progress.first_step)
+        self._reset.begin_round(progress.weights if self._options.reset else None)
+        self._limits.count_from(progress.first_epoch, progress.first_step)
 
     def _enter_round(self) -> None:
         """Only now have all `on_train_start` hooks run, which may load the initial weights."""
@@ -423,7 +255,7 @@ class Rounds:
             self._progress.weights = copy_weights(module)
         picked_with, self._picked_with = self._picked_with, None
         if picked_with is not None and picked_with != weights_checksum(module):
-            self._view.forget_untrained()
+            self._client.forget_untrained()
             warnings.warn(
                 "The weights changed in `on_train_start`. Every round starts from the new ones, "
                 "but the first query was chosen before that. Load them in `__init__` or `setup`.",
@@ -431,15 +263,14 @@ class Rounds:
             )
         _call_hook(self._trainer, "on_round_start")
 
-    def _untrained(self) -> AbstractContextManager[bool]:
-        return weights_in_place(self._trainer.lightning_module, self._progress.weights)
-
-    def _set_history(self, last_round: int) -> None:
-        self._history = history(self._job, last_round)
-        self._publish(self._history)
-
     def _logged_metrics(self) -> dict[str, float]:
         return {name: float(value) for name, value in self._trainer.callback_metrics.items()}
+
+
+def _noise_rate(module: nn.Module) -> dict[str, float]:
+    """The share of wrong labels, as the module's ``RobustLoss`` estimates it, if it has one."""
+    rates = [loss.estimated_noise_rate for loss in module.modules() if isinstance(loss, RobustLoss)]
+    return {"noise_rate": statistics.fmean(rates)} if rates else {}
 
 
 def _call_hook(trainer: Trainer, name: str, *arguments: Any) -> list[Any]:

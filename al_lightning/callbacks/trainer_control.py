@@ -89,7 +89,7 @@ def stand_in_targets(trainer: Trainer, link: JobLink, *, budget: int, query_size
 
     They serve what must buy none: ``fast_dev_run``, a ``Tuner``, a loader that is built early.
     """
-    if labels := link.job().training_labels():
+    if labels := link.snapshot().training_labels():
         return Targets(labels, seed=0)
     tuners = [
         callback
@@ -169,7 +169,7 @@ class Gate(EarlyStopping):
 
     def __init__(
         self,
-        after_epoch: Callable[[], None],
+        after_epoch: Callable[[], object],
         after_validation: Callable[[], None],
         before_epoch: Callable[[], None] = lambda: None,
     ) -> None:
@@ -203,7 +203,7 @@ class Stops:
     """
 
     def __init__(
-        self, trainer: Trainer, before_epoch: Callable[[], None], after_epoch: Callable[[], None]
+        self, trainer: Trainer, before_epoch: Callable[[], None], after_epoch: Callable[[], object]
     ) -> None:
         self._trainer = trainer
         self._out_of_patience = self._interrupted = False

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from al_lightning.cli.own_data import OwnData
 from al_lightning.features.cache import Progress
-from al_lightning.features.stored import Features
+from al_lightning.features.stored import Features, WordRows
+from al_lightning.job.fixed_features import FixedFeatures
+from al_lightning.labels.records import Shown
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
-
-LARGE_POOL = 200_000  # beyond it, no round passes over the whole pool
 
 
 @dataclass
@@ -47,6 +47,18 @@ class Inputs:
     @property
     def classes(self) -> Classes:
         return self.task.classes
+
+    def as_fixed_features(self) -> FixedFeatures:
+        """For choosing before there is a model. A text is the mean of its words."""
+        rows: Any = self.pool
+        if isinstance(rows, WordRows):
+            rows = torch.stack([words.mean(dim=0) for some in rows.split(1024) for words in some])
+        texts, files = self.texts, self.files
+
+        def shown(index: int) -> Shown:
+            return Shown(texts[index] if texts else None, files[index] if files else None)
+
+        return FixedFeatures(rows, shown=shown, content=self.content)
 
 
 def own_inputs(data: OwnData, device: torch.device, progress: Progress | None) -> Inputs:

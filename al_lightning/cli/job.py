@@ -27,7 +27,7 @@ from al_lightning import (
     Oracle,
 )
 from al_lightning.cli.components import component
-from al_lightning.cli.inputs import LARGE_POOL, Inputs, own_inputs
+from al_lightning.cli.inputs import Inputs, own_inputs
 from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
@@ -36,14 +36,12 @@ from al_lightning.cli.schema import PLAIN_LOSS
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
+from al_lightning.job.candidates import usual_candidates
 from al_lightning.models.learner import Learner, round_steps
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
-from al_lightning.selectors.candidates import ENOUGH_PER_PICK
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget
 from al_lightning.tasks.classes import Classes
-
-_CANDIDATES = 100_000
 
 
 class _PoolBarsOnly(ProgressBar):
@@ -164,11 +162,8 @@ def _pseudo_labels(settings: dict[str, Any], *, has_prior: bool) -> bool:
 
 
 def _candidates(settings: dict[str, Any], pool_size: int) -> int | None:
-    if settings["candidates"] != "auto":
-        return settings["candidates"]
-    if pool_size <= LARGE_POOL:
-        return None
-    return max(_CANDIDATES, ENOUGH_PER_PICK * settings["query_size"])
+    given = settings["candidates"]
+    return usual_candidates(pool_size, settings["query_size"]) if given == "auto" else given
 
 
 def _data_module(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from omegaconf import II, DictConfig, OmegaConf
 from typing_extensions import override
@@ -14,11 +15,14 @@ from al_lightning.cli import schema
 from al_lightning.cli.components import check_components, component
 from al_lightning.cli.own_data import OwnData, read_own_data
 from al_lightning.cli.run import Settings, for_each_job
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.plan import Plan
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
-from al_lightning.labels.records import QuestionRecord, Shown
+from al_lightning.labels.records import AUDIT
 from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
-from al_lightning.oracles.base import Backlog, Oracle
+from al_lightning.tasks import Classification
+from al_lightning.tasks.classes import numbered
 from al_lightning.web.oracle import BrowserOracle
 from al_lightning.web.process import PageServer
 
@@ -64,36 +68,16 @@ def _default_monitor(*, _root_: DictConfig) -> str:
     return "test_acc" if OmegaConf.select(_root_, "data.test") else "estimated_acc"
 
 
-class _ClassesChanged(Exception):
-    """Ends a fit before it can tell the user to run again, since the command does that itself."""
-
-
 class _People(BrowserOracle):
-    @override
-    def collect(self, questions: Any) -> dict[int, Any]:
-        if self._running.job.task.classes.identities != self._running.classes:
-            raise _ClassesChanged
-        return super().collect(questions)
+    """The command starts the next fit itself, so the user is told of no ending."""
 
     @override
-    def ending(self, job: Ledger, classes: list[int]) -> str | None:
-        """Whether another fit follows is for the command to say."""
+    def advice_on_new_classes(self, names: Sequence[str]) -> str:
+        return "The classes have changed, so the next round trains a new model."
+
+    @override
+    def ending(self, ledger: Ledger, classes: list[int]) -> str | None:
         return None
-
-
-class _Nobody(Oracle):
-    """For training on corrections, once the questions have ended."""
-
-    def __init__(self, people: BrowserOracle) -> None:
-        self.store, self.texts, self.files = people.store, people.texts, people.files
-
-    @override
-    def collect(self, questions: Any) -> dict[int, Any]:
-        return {}
-
-    @override
-    def demand(self, backlog: Backlog) -> int:
-        return 0
 
 
 def _label(settings: Settings) -> None:
@@ -105,13 +89,19 @@ def _label(settings: Settings) -> None:
     if settings["audit"] == _audit_of(settings["budget"]) > _audit_of(size):
         settings["audit"] = _audit_of(size)
         print(f"There are only {size} examples, so the audit takes {settings['audit']}.")
+    plan = Plan(
+        component(settings["selector"]),
+        **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
+        candidates=max(_FIRST_SAMPLE, settings["query_size"]),
+    )
     with LabelStore(people.store, "train") as store:  # refused, if another run is training
-        job = Ledger(type(data.task)(), Ids(0), store=store)
-        with job.changing():
-            job.add(class_changes=data.task.classes.changes[len(job.records.class_changes) :])
+        ledger = Ledger(type(data.task)(), Ids(0), store=store)
+        with ledger.changing():
+            ledger.add(class_changes=data.task.classes.changes[len(ledger.records.class_changes) :])
+            ledger.set_metadata(task=data.task.name, settings=plan.settings())
     try:
-        with people, LabelStore(people.store, "write") as store:
-            _work(settings, data, people, Ledger(type(data.task)(), Ids(0), store=store))
+        with people:
+            _work(settings, data, people, plan)
     except (KeyboardInterrupt, SystemExit) as stop:  # Lightning turns the first into the second
         if not any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__)):
             raise
@@ -135,7 +125,7 @@ def _check(settings: Settings) -> None:
         )
 
 
-def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Ledger) -> None:
+def _work(settings: Settings, data: OwnData, people: BrowserOracle, plan: Plan) -> None:
     """Fit again whenever the classes or the labels have changed, until the user stops this."""
     page = people.page
     assert page is not None
@@ -143,116 +133,67 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, job: Ledger)
         title=Path(settings["data"]["path"]).expanduser().resolve().name,
         layout="table" if settings["data"]["name"] == "table" else None,
         activity="Loading the model",
-        facts={"task": job.task.name, "settings": {"budget": settings["budget"]}},
     )
     from al_lightning.cli.job import fit, job_messages, prepare  # the page is up by now
 
     def progress(done: int, total: int) -> None:
         page.tell(activity="Reading the examples", share=round(done / max(total, 1), 2))
 
-    with job_messages():
+    with job_messages(), Ledger.of_store(people.store, "write") as ledger:
         inputs = prepare(settings, data, progress)
         people.texts, people.files = inputs.texts, inputs.files
-        job.ids = Ids(len(inputs.pool), inputs.ids)
         levels = inputs.reading.get("backbone", {}).get("levels")
         page.tell(levels=levels, activity="Choosing the first questions", share=None)
         if len(data.task.classes) < data.task.fewest_classes:
-            _ask_until_there_are_classes(settings, inputs, job, page)
-        oracle: Oracle = people
+            _ask_until_there_are_classes(people.store, plan, inputs, page)
         while True:
-            job.refresh()
-            classes, seen = job.task.classes, len(job.records.answers)
+            ledger.refresh()
+            classes = ledger.task.classes
             try:
-                fit(settings, inputs, oracle=oracle, classes=classes)
-            except _ClassesChanged:
-                print("The classes have changed, so the next round trains a new model.")
+                fit(settings, inputs, oracle=people, classes=classes)
             except LabelStoreError:  # the classes may have changed before the fit could begin
-                job.refresh()
-                if job.task.classes.names == classes.names:
+                ledger.refresh()
+                if ledger.task.classes.names == classes.names:
                     raise
-            job.refresh()
-            if oracle is people and job.task.classes.identities != classes.identities:
-                continue
-            ending = f"The model is trained and saved. {_why_no_more(settings, job)}"
-            page.tell(ending=ending, activity=None, share=None)
-            if oracle is people:
-                oracle, seen = _Nobody(people), _trained_on(job)
+            ledger.refresh()
+            if ledger.task.classes.identities == classes.identities:
+                page.tell(is_trained=True, activity=None, share=None)
                 print(f"Results are in {settings['output_dir']}. To close the page, press Ctrl-C.")
-            _wait_for_changes(job, seen, classes.names)
-            page.tell(activity="Training")
-            # Correcting a skip may have made more labels than the budget has.
-            settings = settings | {"budget": max(settings["budget"], len(job.labels()))}
+                _wait_for_changes(ledger, classes.names)
 
 
-def _why_no_more(settings: Settings, job: Ledger) -> str:
-    if not len(job.unlabeled()):
-        return "No example is left."
-    votes = sum(map(len, job.tally().votes.values())) if settings["relabel"] else 0
-    if max(len(job.labels()), votes) >= settings["budget"]:
-        return "For more questions, run again with a larger budget."
-    return "The run has met its rule for stopping. For more questions, run again without it."
-
-
-def _ask_until_there_are_classes(
-    settings: Settings, inputs: Inputs, job: Ledger, page: PageServer
-) -> None:
+def _ask_until_there_are_classes(path: Path, plan: Plan, inputs: Inputs, page: PageServer) -> None:
     """People need to see examples to name the classes, and no fit can start without them."""
-    assert job.store is not None
-    ids = job.ids
-    job.open()
-    while True:
-        job.refresh()
-        taken = [ids.index(id_) for id_ in job.records.known_ids() if id_ in ids]
-        has_classes = len(job.task.classes) >= job.task.fewest_classes
-        room = min(
-            settings["budget"] - len(job.labels()) - len(job.pending()), ids.size - len(taken)
-        )
-        count = min(settings["query_size"], room - settings["audit"])
-        if count > 0 and len(job.pending()) <= (0 if has_classes else page.needed):
-            rows = _first_picks(settings, inputs, taken, count)
-            texts, files, query = inputs.texts, inputs.files, job.next_query()
-            with job.changing():
-                job.pose([QuestionRecord(ids[row], query, 0) for row in rows])
-                shown = {
-                    ids[r]: Shown(texts[r] if texts else None, files[r] if files else None)
-                    for r in rows
-                }
-                job.store.note_shown(shown)
-        if has_classes:
-            return
-        page.tell(activity=None)
-        time.sleep(_POLL_SECONDS)
+    features = inputs.as_fixed_features()
+    with LabelStore(path, "write") as store:
+        ids = Ids(len(inputs.pool), inputs.ids)
+        ledger = Ledger(type(inputs.task)(), ids, examples=features, store=store)
+        ledger.open()
+        job = LabelingJob.of_ledger(ledger)
+        job.set_plan(plan)
+        job.use_model(features, task=Classification.of(numbered(2)))
+        job.draw_audit(0)
+        while True:
+            ledger.refresh()
+            has_classes = len(ledger.task.classes) >= ledger.task.fewest_classes
+            waiting = sum(question.purpose != AUDIT for question in ledger.pending())
+            if waiting <= (0 if has_classes else page.needed) and (
+                count := job.budget.room(plan.query_size)
+            ):
+                job.choose(count, 0)
+            if has_classes:
+                return
+            page.tell(activity=None)
+            time.sleep(_POLL_SECONDS)
 
 
-def _first_picks(settings: Settings, inputs: Inputs, taken: list[int], count: int) -> list[int]:
-    import torch
-
-    from al_lightning.selectors import Pool
-    from al_lightning.selectors.base import scored_picks
-
-    generator = torch.Generator().manual_seed(settings["seed"])
-    order = torch.randperm(len(inputs.pool), generator=generator)
-    rows = list(dict.fromkeys([*taken, *order[: len(taken) + count + _FIRST_SAMPLE].tolist()]))
-    features: Any = inputs.pool[rows]
-    if inputs.task.is_dense:
-        features = torch.stack([words.mean(dim=0) for words in features])
-    pool = Pool(features, num_classes=2, pending=range(len(taken)))
-    picks = scored_picks(component(settings["selector"]), pool, count, generator)
-    return [rows[row] for row in picks.rows.tolist()]
-
-
-def _trained_on(job: Ledger) -> int:
-    """How many of the answers had come when the last round began."""
-    last = max(job.records.rounds, default=-1)
-    return sum(answer.round <= last for answer in job.records.answers)
-
-
-def _wait_for_changes(job: Ledger, answers: int, names: list[str]) -> None:
-    """Return once the job is no longer as it was, and people have paused."""
-    before = latest = answers, names
+def _wait_for_changes(ledger: Ledger, names: list[str]) -> None:
+    """Return once the job is no longer as the last round found it, and people have paused."""
+    last = max(ledger.records.rounds, default=-1)
+    before = latest = sum(answer.round <= last for answer in ledger.records.answers), names
     since = time.monotonic()
     while latest == before or time.monotonic() - since < _QUIET_SECONDS:
         time.sleep(_POLL_SECONDS)
-        job.refresh()
-        if (now := (len(job.records.answers), job.task.classes.names)) != latest:
+        ledger.refresh()
+        if (now := (len(ledger.records.answers), ledger.task.classes.names)) != latest:
             latest, since = now, time.monotonic()

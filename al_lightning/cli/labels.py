@@ -14,6 +14,8 @@ from al_lightning._files import write_whole
 from al_lightning.formats import conll
 from al_lightning.formats.spelling import Names
 from al_lightning.formats.tables import table_bytes
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.status import Status
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.files.controls import update_config
 from al_lightning.labels.files.masks import MaskNames
@@ -21,8 +23,7 @@ from al_lightning.labels.files.typed import cell_of, spelt_tags
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
-from al_lightning.report.summary import class_counts, ranges
-from al_lightning.tasks import Segmentation, Task
+from al_lightning.tasks import Segmentation
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
 
@@ -80,46 +81,28 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 def _status(options: argparse.Namespace) -> None:
     """Count the labels, skips and open questions, and show annotators and disputes."""
-    with _opened(options, "read") as ledger:
-        records, values, pending = (
-            ledger.records,
-            ledger.values().values(),
-            ledger.records.pending(),
-        )
-        labels = [value for value in values if value is not None]
-        queries = ", ".join(map(str, sorted({question.query for question in pending})))
-        lines = [
-            f"Store:       {ledger.store and ledger.store.path}",
-            *[f"Task:        {ledger.task.name}"] * (not ledger.task.has_one_class),
-            f"Examples:    {ledger.ids.size}",
-            f"Labelled:    {len(labels)}",
-            f"Skipped:     {len(values) - len(labels)}",
-            f"Waiting:     {len(pending)}" + (f" (query {queries})" if pending else ""),
-            f"Corrections: {sum(answer.kind == CORRECTION for answer in records.answers)}",
-            f"Rounds:      {len(records.rounds)}",
-            *_label_lines(ledger.task, labels),
-            *_annotator_lines(ledger),
-            *_dispute_lines(ledger),
-        ]
+    with LabelingJob.of_store(find_store(options.store), "read") as job:
+        ledger, status = job.ledger, job.status()
+        head = [f"Store:       {ledger.path}", f"Task:        {status.task}", repr(status)]
+        lines = [*head, *_label_lines(status), *_annotator_lines(status), *_dispute_lines(ledger)]
     print("\n".join(lines))
 
 
-def _label_lines(task: Task, labels: list[Value]) -> Iterator[str]:
-    if task.has_classes:
-        yield "Labels per class:" if task.has_one_class else "Examples with each class:"
-        yield from (f"{count:>8}  {name}" for name, count in class_counts(task, labels).items())
-    elif labels:
+def _label_lines(status: Status) -> Iterator[str]:
+    if status.class_counts:
+        yield "Labels with each class:"
+        yield from (f"{count:>8}  {name}" for name, count in status.class_counts.items())
+    if status.ranges:
         yield "      lowest      median     highest  output"
-        for name, numbers in ranges(task, labels).items():
+        for name, numbers in status.ranges.items():
             yield f"{''.join(f'{number:>12.6g}' for number in numbers)}  {name}"
 
 
-def _annotator_lines(ledger: Ledger) -> Iterator[str]:
-    annotators = ledger.annotators()
-    if any(annotator.name for annotator in annotators):
+def _annotator_lines(status: Status) -> Iterator[str]:
+    if status.annotators:
         yield "Annotators:"
         yield " answers  agreement  seconds each  name"
-        for name, count, agreement, seconds in annotators:
+        for name, count, agreement, seconds in status.annotators:
             share = "-" if agreement is None else f"{agreement:.0%}"
             speed = "-" if seconds is None else f"{seconds:.1f}"
             yield f"{count:>8}  {share:>9}  {speed:>12}  {name or _NAMELESS}"
@@ -128,7 +111,7 @@ def _annotator_lines(ledger: Ledger) -> Iterator[str]:
 def _dispute_lines(ledger: Ledger) -> Iterator[str]:
     disputes, spell = ledger.disputes(), ledger.task.spell
     if disputes:
-        yield f"In dispute:  {len(disputes)}. `labels correct` settles one."
+        yield "Disputes, which `labels correct` settles:"
     for id_, value, votes in disputes[:_DISPUTES_SHOWN]:
         names = defaultdict(list)
         for name, vote in votes:
@@ -239,12 +222,7 @@ def _suspects(ledger: Ledger, _: Cell) -> Rows:
         )
     if not records.rounds:
         raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
-    suspects = [
-        (suspect, ledger.shown(suspect.id))
-        for suspect in records.rounds[max(records.rounds)].suspects
-        if values.get(suspect.id) is not None
-        and all(row.kind != CORRECTION for row in records.standing[suspect.id])
-    ]
+    suspects = [(suspect, ledger.shown(suspect.id)) for suspect in ledger.suspects()]
     column = "file" if any(shown.file for _, shown in suspects) else "text"
     return ("id", "label", column, "current", "guess", "score"), [
         (id_, "", shown.file or shown.text, spell(values[id_]), spell(guess), round(score, 4))
@@ -320,8 +298,7 @@ def _reopen(options: argparse.Namespace) -> None:
 def _accept(options: argparse.Namespace) -> None:
     """Keep the labels for examples whose content has changed, such as converted images."""
     with _opened(options, "write") as ledger:
-        assert ledger.store is not None
-        ledger.store.note_fingerprints({}, replace=True)
+        ledger.set_fingerprints({}, replace=True)
     print("The next run takes the examples as they now are.")
 
 

@@ -25,9 +25,8 @@ class LearnerModule(LightningModule):
 
     def on_round_start(self) -> None:
         data = cast(Any, self.trainer).datamodule
-        job, targets = data.al_link.job(), data.al_targets
-        tally, ids = job.tally(), map(job.ids.__getitem__, targets.labels)
-        votes = tally.table({id_: row for row, id_ in enumerate(ids) if id_ not in tally.corrected})
+        targets = data.al_targets
+        votes = data.al_link.snapshot().votes_on(targets.labels)
         self.learner.start(targets.labels, votes, len(targets.pseudo.indices) > 0)
 
     @override

@@ -10,9 +10,9 @@ import numpy as np
 
 from al_lightning.formats.text import FileFaults
 from al_lightning.labels.ids import Ids, content_hash
-from al_lightning.labels.ledger import START, Ledger
-from al_lightning.labels.records import Records
-from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError
+from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.records import START, Records
+from al_lightning.labels.store import STORE_NAME, LabelStore, LabelStoreError, Metadata
 from al_lightning.oracles.files import read_folder
 from al_lightning.sources import SOURCES, Source
 from al_lightning.sources.base import Listing
@@ -48,10 +48,10 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
         Path(settings["output_dir"]),
     )
     kind, path = TASKS[settings["task"]], Path(source.answers).expanduser() / STORE_NAME
-    records, facts = _stored(path)
-    if facts.get("task", kind.name) != kind.name and records.known_ids():
+    records, metadata = _stored(path)
+    if metadata.task not in (None, kind.name) and records.known_ids():
         raise LabelStoreError(
-            f"The label store {path} was made for `task={facts['task']}`. Pass that or, to start "
+            f"The label store {path} was made for `task={metadata.task}`. Pass that or, to start "
             "afresh, set another `output_dir`."
         )
     task = current_task(kind, source.classes, records, path)
@@ -59,7 +59,7 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
         example = "O,B-city,I-city" if task.is_dense else "cat,dog"
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
     descriptions = read_descriptions(getattr(source, "descriptions", None), task)
-    source.reading, votes = facts.get("reading", {}), NamedVotes()
+    source.reading, votes = metadata.reading, NamedVotes()
     start = source.file("labels") if source.labels else None
     pool, test = source.read(task, output)
     if records.known_ids() and (misread := source.misread(pool)):
@@ -78,7 +78,7 @@ def check_answers(data: OwnData) -> None:
     """Find a typo in the answers folder now, since the run reads it only after loading a model."""
     store = data.folder / STORE_NAME
     # Other tasks store the good answers before they report the bad ones, which takes the run.
-    if not (data.task.has_one_class and "task" in _stored(store)[1]):
+    if not (data.task.has_one_class and _stored(store)[1].task):
         return
     with Ledger.of_store(store, "read") as ledger, warnings.catch_warnings(action="ignore"):
         # New classes or starting labels may give a meaning to what is unknown so far.
@@ -88,11 +88,11 @@ def check_answers(data: OwnData) -> None:
             raise FileFaults(faults)
 
 
-def _stored(path: Path) -> tuple[Records, dict[str, Any]]:
+def _stored(path: Path) -> tuple[Records, Metadata]:
     if not path.exists():
-        return Records(), {}
+        return Records(), Metadata()
     with LabelStore(path, "read") as store:
-        return Records(**store.read_new()), store.facts()
+        return Records(**store.read_new()), store.metadata()
 
 
 def _correct_fingerprints(path: Path, misread: Listing, pool: Listing) -> None:
@@ -107,7 +107,7 @@ def _correct_fingerprints(path: Path, misread: Listing, pool: Listing) -> None:
     }
     if corrected:
         with LabelStore(path, "train") as store:
-            store.note_fingerprints(corrected)
+            store.set_fingerprints(corrected)
 
 
 def _kept_apart(
@@ -149,8 +149,7 @@ def _check_for_earlier_job(path: Path, pool: Listing, task: Task) -> None:
     for other in others:
         try:
             with Ledger.of_store(other, "read") as ledger:
-                assert ledger.store is not None
-                stored, records = ledger.store.fingerprints(), ledger.records
+                stored, records = ledger.fingerprints(), ledger.records
         except (LabelStoreError, ValueError):
             continue
         names = task.classes.names

@@ -15,10 +15,12 @@ from typing_extensions import override
 from al_lightning import ActiveDataModule, Round
 from al_lightning._files import clear_unfinished, write_whole
 from al_lightning.callbacks.distributed import on_rank_zero
-from al_lightning.cli.inputs import LARGE_POOL, Inputs
+from al_lightning.cli.inputs import Inputs
 from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.predict import write_predictions
 from al_lightning.features.embedder import evaluating
+from al_lightning.job.candidates import LARGE_POOL
+from al_lightning.job.job import LabelingJob
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
 from al_lightning.sources.base import Piece
@@ -44,14 +46,18 @@ class RunRecorder(Callback):
         self._settings, self._folder = settings, Path(settings["output_dir"])
         self._inputs, self._task, self._data, self._zero_shot = inputs, task, data, zero_shot
         self._written: set[int] = set()
+        self._job: LabelingJob | None = None  # on rank 0
 
     @override
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         for logger in trainer.loggers:  # a logger that can't start fails before any label is bought
             logger.log_hyperparams(self._settings)
 
-    def on_job_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_job_start(
+        self, trainer: Trainer, pl_module: LightningModule, job: LabelingJob | None
+    ) -> None:
         """The store is this run's by now, and so is the folder."""
+        self._job = job
         on_rank_zero(trainer, self._write_start)
 
     def round_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, float]:
@@ -66,38 +72,47 @@ class RunRecorder(Callback):
         return {} if found is None else {f"test_{task.metric}": found[0]}
 
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
-        on_rank_zero(trainer, lambda: self._write_round(trainer, last))
+        on_rank_zero(trainer, lambda: self._write_round(trainer))
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         from al_lightning.report.curves import draw, grouped
 
-        if trainer.is_global_zero and self._written:
+        if self._job is not None and self._written:
+            run = record.run_of(self._job, self._folder, self._settings)  # with why it has ended
+            with _unless_open("rounds.csv"):
+                record.write(run)
+            print(run.status)
             self._predict_large_pool(trainer)
-            picture = draw(grouped(record.find([self._folder])), "png")
+            picture = draw(grouped([run]), "png")
             if picture is not None:
                 with _unless_open("learning_curve.png"):
                     write_whole(self._folder / "learning_curve.png", picture)
 
     def _write_start(self) -> None:
-        store, reading = self._data.al_link.job().store, self._inputs.reading
+        assert self._job is not None
+        ledger, reading = self._job.ledger, self._inputs.reading
         for folder in (self._folder, self._folder / "examples"):
             clear_unfinished(folder)
-        if store is not None:
-            store.note(reading={key: reading[key] for key in reading.keys() & _KEPT_BY_THE_JOB})
+        ledger.set_metadata(
+            reading={key: reading[key] for key in reading.keys() & _KEPT_BY_THE_JOB}
+        )
         config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
         write_whole(self._folder / "config.yaml", config.encode())
-        if self._zero_shot is not None and not self._data.al_link.job().training_labels():
+        if self._zero_shot is not None and not ledger.training_labels():
             self._write_model("linear", self._zero_shot)
             self._write_predictions(self._zero_shot)
 
-    def _write_round(self, trainer: Trainer, last: Round) -> None:
-        model, job = cast(LearnerModule, trainer.lightning_module).learner, self._data.al_link.job()
+    def _write_round(self, trainer: Trainer) -> None:
+        model, job = cast(LearnerModule, trainer.lightning_module).learner, self._job
+        assert job is not None
         self._write_model(model.name, model.network)
-        run = record.run_of(job, self._folder, self._settings, last.round)
+        run = record.run_of(job, self._folder, self._settings)
         for row in run.rounds:  # those of earlier runs too, whose labels may be corrected
             if row.round not in self._written:
-                record.write_examples(self._folder, row.round, *record.examples_of(job, row.round))
+                record.write_examples(
+                    self._folder, row.round, *record.examples_of(job.ledger, row.round)
+                )
                 self._written.add(row.round)
         with _unless_open("rounds.csv"):
             record.write(run)

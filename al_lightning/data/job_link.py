@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from al_lightning._mailbox import Mailbox
 from al_lightning.data.examples import Examples
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Records
+from al_lightning.labels.snapshot import Snapshot
 from al_lightning.labels.store import LabelStore
 from al_lightning.oracles import Oracle
 from al_lightning.tasks import Task
@@ -27,7 +29,7 @@ class JobLink:
         self.task, self.oracle, self.mailbox = task, oracle, Mailbox()
         self._store, self._ids = store, ids
         self._examples: Examples | None = None
-        self._job: Ledger | None = None
+        self._latest: Snapshot | None = None
 
     @property
     def is_bound(self) -> bool:
@@ -41,49 +43,47 @@ class JobLink:
 
     @property
     def store(self) -> Path | None:
-        self.latest_job()
+        self.latest()
         return self._store
 
     def bind(self, examples: Examples) -> None:
         self._examples = examples
 
-    def new_job(self, task: Task, store: LabelStore | None = None) -> Ledger:
+    def new_ledger(self, task: Task, store: LabelStore) -> Ledger:
         examples = self.examples
         return Ledger(task, examples.ids, pool=examples.pool, examples=examples, store=store)
 
-    def job(self) -> Ledger:
-        """The latest fit's job or, before any, what the store and the starting labels give."""
-        if (job := self.latest_job()) is not None:
-            return job
+    def snapshot(self) -> Snapshot:
+        """The latest fit's records or, before any, what the store and the starting labels give."""
+        if (latest := self.latest()) is not None:
+            return latest
         if self._examples is None:
-            return Ledger(self.task, Ids(0))
-        job = self.new_job(self.task)
-        changes = self.task.classes.changes
-        if self._store is not None and self._store.exists():
-            with LabelStore(self._store, "read") as job.store:
-                changes = job.check()[0]
-            job.store = None
-        job.add(class_changes=changes)
-        job.start_with(self._examples.start, quietly=True)
-        return job
+            return Snapshot(self.task, Ids(0))
+        path = self._store if self._store and self._store.exists() else None
+        with LabelStore(path, "copy") as store:
+            ledger = self.new_ledger(self.task, store)
+            ledger.open(quietly=True)
+            ledger.start_with(self._examples.start, quietly=True)
+        return ledger.snapshot()
 
-    def latest_job(self) -> Ledger | None:
+    def latest(self) -> Snapshot | None:
         if (message := self.mailbox.receive()) is not None:
-            self._job = Ledger(
-                self.task.with_settings(**message["settings"]),
-                Ids(message["size"], self._ids),
-                pool=message["pool"],
-            )
-            self._job.take(Records.from_plain(message["records"]).tables())
+            task = self.task.with_settings(**message["settings"])
+            self._latest = Snapshot(task, Ids(message["size"], self._ids), message["pool"])
+            self._latest.take(Records.from_plain(message["records"]).tables())
             self._store = message["store"] and Path(message["store"])
-        return self._job
+        return self._latest
 
-    def hand_over(self, job: Ledger, store: Path | None) -> None:
-        self._job, self._store = job, store
+    def hand_over(self, records: Snapshot, store: Path | None) -> None:
+        self._latest, self._store = records, store
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the records, but no open store."""
+        return vars(self) | {"_latest": self._latest and self._latest.snapshot()}
 
     def tell_parent(self) -> None:
         """From a spawned worker, update the parent's copy of this object."""
-        if (job := self._job) is not None:
+        if (job := self._latest) is not None:
             self.mailbox.send(
                 {
                     "records": job.records.to_plain(),

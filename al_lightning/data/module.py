@@ -128,7 +128,7 @@ class ActiveDataModule(LightningDataModule):
         It is a class number or, by the task, a multi-hot list, a float or list of floats, a list
         with a class for each token, or a mask. Several votes give their consensus.
         """
-        job = self.al_link.job()
+        job = self.al_link.snapshot()
         return {
             index: job.task.published(target, partial(self._example, index))
             for index, target in job.labels().items()
@@ -137,17 +137,17 @@ class ActiveDataModule(LightningDataModule):
     @property
     def labeled_indices(self) -> list[int]:
         """The labelled indices, in the order the labels arrived."""
-        return list(self.al_link.job().labels())
+        return list(self.al_link.snapshot().labels())
 
     @property
     def skipped_indices(self) -> list[int]:
         """The indices that the oracle could not label. They are not asked again unless reopened."""
-        return self.al_link.job().skipped()
+        return self.al_link.snapshot().skipped()
 
     @property
     def unlabeled_indices(self) -> list[int]:
         """The indices that are neither labelled nor skipped."""
-        return self.al_link.job().unlabeled().tolist()
+        return self.al_link.snapshot().unlabeled().tolist()
 
     @property
     def store(self) -> Path | None:
@@ -166,7 +166,7 @@ class ActiveDataModule(LightningDataModule):
     @override
     def train_dataloader(self) -> DataLoader:
         targets = self.al_targets or Targets(
-            self.al_link.job().training_labels(), torch.initial_seed() % 2**62
+            self.al_link.snapshot().training_labels(), torch.initial_seed() % 2**62
         )
         if not targets.labels:
             raise RuntimeError(

@@ -72,15 +72,17 @@ class StoredRows:
             if not is_run and hasattr(mmap, "MADV_RANDOM"):
                 mapped.madvise(mmap.MADV_RANDOM)  # or the system reads far beyond each row
             whole = np.ndarray(self.shape, buffer=mapped, **self._layout)
-            with np.errstate(over="ignore"):
-                chosen = rows if is_run else np.asarray(rows, dtype=np.int64)
-                found = np.array(whole[chosen], dtype=np.float32, order="C")
+            return self._copied(whole, rows, self._file.name)
+
+    def _copied(self, whole: np.ndarray, rows: Any, name: str) -> np.ndarray:
+        chosen = rows if isinstance(rows, slice) else np.asarray(rows, dtype=np.int64)
+        with np.errstate(over="ignore"):
+            found = np.array(whole[chosen], dtype=np.float32, order="C")
         if found.size and not np.isfinite([found.min(), found.max()]).all():
-            first = np.argwhere(~np.isfinite(found))[0][0]
-            index = range(len(self))[rows][first] if is_run else int(rows[first])
+            index = np.arange(len(self))[chosen][np.argwhere(~np.isfinite(found))[0][0]]
             raise ValueError(
-                f"{self._file.name}: the row at index {index} holds NaN or an infinite value. "
-                "Compute it again, or remove it."
+                f"{name}: the row at index {index} holds NaN or an infinite value. Compute it "
+                "again, or remove it."
             )
         return found
 
@@ -89,6 +91,16 @@ class StoredRows:
 
     def loaded_if_small(self) -> np.ndarray | StoredRows:
         return self.read(slice(None)) if 4 * math.prod(self.shape) <= MOST_BYTES else self
+
+
+class ArrayRows(StoredRows):
+    """An array that the user has mapped from a file."""
+
+    def __init__(self, array: np.ndarray, name: str) -> None:
+        self.shape, self.ndim, self._array, self._name = array.shape, array.ndim, array, name
+
+    def read(self, rows: Any) -> np.ndarray:
+        return self._copied(self._array, rows, self._name)
 
 
 class _SomeRows(StoredRows):

@@ -1,4 +1,4 @@
-"""The labelling job: the one owner of a run's questions, answers and store.
+"""The one owner of a job's questions, answers and store.
 
 A question is stored before it is asked, and an answer before it is used.
 """
@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from al_lightning.labels.data_changes import Comparison, check_sums, compare, redrawn_audit
 from al_lightning.labels.ids import Fingerprint, Ids
@@ -18,26 +19,25 @@ from al_lightning.labels.records import (
     AUDIT,
     RELABEL,
     REOPENING,
+    START,
     WITHDRAWAL,
     AnswerRecord,
     DataChange,
+    ImportRecord,
     QuestionRecord,
     Records,
     RoundRecord,
     Shown,
 )
-from al_lightning.labels.store import LabelStore, LabelStoreError, Mode
-from al_lightning.labels.votes import Annotator, Dispute, Tally
+from al_lightning.labels.snapshot import Snapshot
+from al_lightning.labels.store import LabelStore, LabelStoreError, Metadata, Mode
 from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.base import AsTarget, Example, Target, Value
 from al_lightning.tasks.classes import ClassChange, Classes
 
 if TYPE_CHECKING:
-    import numpy as np
     from PIL.Image import Image
 
-T = TypeVar("T")
-START = "start"  # the source of starting labels
 MOST_PICTURES = 100  # of a round's picks, and of its suspects
 
 
@@ -85,18 +85,18 @@ class ShownLabel(NamedTuple):
     guess: str | None
 
 
-class Ledger:
-    """Holds the records in memory and, if it has a store, keeps the two alike.
+class Ledger(Snapshot):
+    """Keeps the records in memory and the store alike.
 
     Other processes may write to the store too. Every change first takes in theirs.
 
     Args:
         task: Its classes give way to the store's, once those are read.
-        pool: The indices that may be asked about. By default, all.
         examples: The data set, if it is at hand.
-        store: An open store.
+        store: An open store. By default, one in memory.
 
     Attributes:
+        path: The store's file, if what is written there is kept.
         first_free_query: Lower numbers are not given to new queries, since files bear them.
     """
 
@@ -109,117 +109,67 @@ class Ledger:
         examples: Examples | None = None,
         store: LabelStore | None = None,
     ) -> None:
-        self.task, self.ids, self.examples, self.store = task, ids, examples, store
-        self.pool = range(ids.size) if pool is None else pool
-        self.records = Records()
-        self.first_free_query = 0
-        self._known: dict[object, Any] = {}
-        self._changing = False
+        super().__init__(task, ids, pool)
+        if store is None:
+            store = LabelStore(None, "write").__enter__()
+            weakref.finalize(self, store.__exit__)
+        self.examples, self.path = examples, store.path if store.is_kept else None
+        self.first_free_query, self.start = 0, examples.start if examples else {}
+        self._store, self._changing = store, False
+        self._described: object = None
 
     @classmethod
     @contextmanager
     def of_store(cls, path: str | os.PathLike[str], mode: Mode) -> Iterator[Ledger]:
         """The job in a store, without its data set. Use ids with it, and no indices."""
         with LabelStore(path, mode) as store:
-            if (name := store.facts().get("task")) is None:
+            if store.metadata().task is None:
                 raise ValueError(f"No run has used {store.path} yet, so it is empty. Run one.")
-            task = TASKS[name]().with_settings(**store.facts().get("task_settings", {}))
-            job = cls(task, store.ids(), store=store)
-            job.refresh()
-            yield job
+            ledger = cls(TASKS["classification"](), Ids(0), store=store)
+            ledger.follow_store()
+            yield ledger
 
-    # What is known
+    def follow_store(self) -> None:
+        """For a ledger without its data set: take in the records, the task and the ids."""
+        with self._store.transaction(write=False):
+            self.refresh()
+            now = self.metadata()
+            described = now.task, now.task_settings, now.size, now.ids_digest
+            if now.task is not None and described != self._described:
+                task = TASKS[now.task](Classes(self.records.class_changes))
+                self.task, self.ids = task.with_settings(**now.task_settings), self._store.ids()
+                self.pool, self._described, self._known = range(self.ids.size), described, {}
 
-    def values(self, up_to: int | None = None) -> dict[str, Value]:
-        """What counts for each answered id, in the order of arrival. None is a skip.
+    # What the store holds beside the records
 
-        With ``up_to``, only answers that this round may train on are looked at.
-        """
-        return self._remembered(("values", up_to), lambda: self.tally(up_to).values())
+    def metadata(self) -> Metadata:
+        return self._store.metadata()
 
-    def tally(self, up_to: int | None = None) -> Tally:
-        return self._remembered(("tally", up_to), lambda: Tally(self.records, self.task, up_to))
+    def set_metadata(self, **changes: Any) -> None:
+        self._store.set_metadata(**changes)
 
-    def annotators(self) -> list[Annotator]:
-        return self.tally().annotators()
+    def imports(self) -> list[ImportRecord]:
+        return self._store.imports()
 
-    def disputes(self) -> list[Dispute]:
-        tally, values = self.tally(), self.values()
-        return [
-            Dispute(id_, values[id_], [(row.annotator, row.value) for row in tally.votes[id_]])
-            for id_ in tally.disputed
-        ]
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        return self._store.fingerprints()
 
-    def labels(self, up_to: int | None = None) -> dict[int, Target]:
-        """The target of each labelled index. Labels of examples that are gone stay in the store."""
-        ids, target = self.ids, self.task.target
-        return {
-            ids.index(id_): target(value)
-            for id_, value in self.values(up_to).items()
-            if value is not None and id_ in ids
-        }
+    def set_fingerprints(self, new: Mapping[str, Fingerprint], *, replace: bool = False) -> None:
+        self._store.set_fingerprints(new, replace=replace)
 
-    def training_labels(self, up_to: int | None = None) -> dict[int, Target]:
-        """The labels, less those that measure the model."""
-        audit = self.records.audit
-        return {i: label for i, label in self.labels(up_to).items() if self.ids[i] not in audit}
+    def stored_shown(self, id_: str) -> Shown:
+        return self._store.shown(id_)
 
-    def audit_labels(self) -> dict[int, Target]:
-        """The audit's labels. There are none while it lacks answers about added examples."""
-        redrawn = {change.query for change in self.records.data_changes}
-        if any(q.purpose == AUDIT and q.query in redrawn for q in self.pending()):
-            return {}
-        audit = self.records.audit
-        return {index: label for index, label in self.labels().items() if self.ids[index] in audit}
-
-    def skipped(self) -> list[int]:
-        values = self.values().items()
-        return [self.ids.index(id_) for id_, value in values if value is None and id_ in self.ids]
-
-    def unlabeled(self) -> np.ndarray:
-        """The indices of the pool that are neither labelled nor skipped, ascending."""
-        import numpy as np
-
-        is_open = np.zeros(self.ids.size, dtype=bool)
-        is_open[slice(None) if isinstance(self.pool, range) else self.pool] = True
-        is_open[[self.ids.index(id_) for id_ in self.records.standing if id_ in self.ids]] = False
-        return np.flatnonzero(is_open)
-
-    def pending(self) -> list[QuestionRecord]:
-        return [question for question in self.records.pending() if question.id in self.ids]
+    def set_shown(self, shown: Mapping[str, Shown]) -> None:
+        self._store.set_shown(shown)
 
     def next_query(self) -> int:
         return max(self.records.next_query(), self.first_free_query)
 
-    def arrivals(self) -> dict[int, list[str]]:
-        """For each round, the ids that have a label which it is the first to train on."""
-
-        def find() -> dict[int, list[str]]:
-            rounds: dict[int, dict[str, None]] = {}
-            values = self.values()
-            for id_, rows in self.records.standing.items():
-                if values[id_] is not None and id_ in self.ids and id_ not in self.records.audit:
-                    for row in rows:
-                        if row.value is not None:
-                            rounds.setdefault(row.round, {})[id_] = None
-            return {number: list(ids) for number, ids in rounds.items()}
-
-        return self._remembered("arrivals", find)
-
-    def picks(self, round_: int) -> list[str]:
-        """The ids that were answered for a round. Starting labels are not among them."""
-        start, standing = self.examples.start if self.examples else (), self.records.standing
-        return [
-            id_
-            for id_ in self.arrivals().get(round_, ())
-            if standing[id_][0].round < round_  # a second opinion
-            or (standing[id_][0].source != START and self.ids.index(id_) not in start)
-        ]
-
     def shown(self, id_: str, *, thumbnail: bool = False) -> Shown:
         if self.examples is not None and id_ in self.ids:
             return self.examples.show(self.ids.index(id_), thumbnail=thumbnail)
-        return Shown() if self.store is None else self.store.shown(id_)
+        return self._store.shown(id_)
 
     def fitted(self, id_: str, value: Value) -> Value:
         """Check a parsed answer against its example, and return the value to store.
@@ -249,31 +199,24 @@ class Ledger:
             for rows in (picks, self.records.rounds[round_].suspects)
         ]
 
-    def _remembered(self, key: object, find: Callable[[], T]) -> T:
-        """The result of ``find``, until the records change. Callers must not edit it."""
-        if key not in self._known:
-            self._known[key] = find()
-        return self._known[key]
-
     # Changes
 
     def refresh(self) -> None:
         """Take in what has been added to the store."""
-        if self.store is not None:
-            news = self.store.read_new()
-            if news["data_changes"] and self.records.known_ids():  # earlier rows were rewritten
-                self.records, news = Records(), self.store.read_new(again=True)
-            self.take(news)
+        news = self._store.read_new()
+        if news["data_changes"] and self.records.known_ids():  # earlier rows were rewritten
+            self.records, news = Records(), self._store.read_new(again=True)
+        self.take(news)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         """One transaction on up-to-date records. What is added shows in them when it ends."""
-        if self.store is None or self._changing:
+        if self._changing:
             yield
             return
         self._changing = True
         try:
-            with self.store.transaction():
+            with self._store.transaction():
                 self.refresh()
                 yield
         finally:
@@ -282,25 +225,14 @@ class Ledger:
 
     def add(self, **tables: list[Any]) -> None:
         """Add rows, under the names of their tables."""
-        if self.store is None:
-            self.take(tables)
-        elif any(tables.values()):
-            with self.changing():
-                self.store.add(**tables)
-
-    def take(self, tables: Mapping[str, list[Any]]) -> None:
-        """Add rows that are stored already, or need not be."""
-        self.records.add(**tables)
         if any(tables.values()):
-            self._known = {}
-        if tables.get("class_changes"):
-            self.task = self.task.with_classes(Classes(self.records.class_changes))
+            with self.changing():
+                self._store.add(**tables)
 
     def pose(self, questions: Sequence[QuestionRecord]) -> None:
         """Store questions, but none that has been answered or asked while it was being chosen."""
-        asked = [question.id for question in questions]
-        shown = {id_: self.shown(id_) for id_ in asked} if self.store else {}
-        prints = self._fingerprints(asked) if self.store else {}
+        asked = [question.id for question in questions] if self.path else []
+        shown, fingerprints = {id_: self.shown(id_) for id_ in asked}, self._hashes(asked)
         with self.changing():
             taken = {question.id for question in self.records.pending()}
             new = [
@@ -310,9 +242,8 @@ class Ledger:
                 and (question.purpose == RELABEL or question.id not in self.records.standing)
             ]
             self.add(questions=new)
-            if self.store is not None:
-                self.store.note_shown(shown)
-                self.store.note_fingerprints(prints)
+            self.set_shown(shown)
+            self.set_fingerprints(fingerprints)
 
     def answer(self, replies: Iterable[Reply], *, live: bool = False) -> list[AnswerRecord]:
         """Store replies, all or none. One whose ``key`` is known is passed over.
@@ -323,9 +254,7 @@ class Ledger:
         """
         with self.changing():
             records, rows, keys = self.records, [], set()
-            upcoming = records.next_round()
-            if live and self.store is not None:
-                upcoming = self.store.facts().get("round", -1) + 1
+            upcoming = self.metadata().round + 1 if live else records.next_round()
             for id_, value, source, kind, annotator, duration, key in replies:
                 if key is not None and (key in records.keys or key in keys):
                     continue
@@ -366,25 +295,21 @@ class Ledger:
 
     def begin_round(self, number: int) -> None:
         """From now on, live answers belong to the round after ``number``."""
-        if self.store is not None:
-            with self.changing():
-                self.store.note(round=number)
+        with self.changing():
+            self.set_metadata(round=number)
 
-    def record_round(self, record: RoundRecord, **facts: Any) -> None:
+    def record_round(self, record: RoundRecord) -> None:
         """Store a trained round, with what a report shows of it."""
         shown = {}
-        if self.store is not None:
-            arrived = self.arrivals().get(record.round, [])
-            for ids in (arrived[:MOST_PICTURES], [suspect.id for suspect in record.suspects]):
-                for place, id_ in enumerate(ids):
-                    new = place < MOST_PICTURES and self.store.shown(id_).image is None
-                    if new or id_ not in shown:
-                        shown[id_] = self.shown(id_, thumbnail=new)
+        arrived = self.arrivals().get(record.round, [])[:MOST_PICTURES]
+        for ids in (arrived, [suspect.id for suspect in record.suspects]) if self.path else ():
+            for place, id_ in enumerate(ids):
+                new = place < MOST_PICTURES and self.stored_shown(id_).image is None
+                if new or id_ not in shown:
+                    shown[id_] = self.shown(id_, thumbnail=new)
         with self.changing():
             self.add(rounds=[record])
-            if self.store is not None:
-                self.store.note(**facts)
-                self.store.note_shown(shown)
+            self.set_shown(shown)
 
     # Starting a run
 
@@ -394,38 +319,46 @@ class Ledger:
         Returns:
             The changes that this run makes to the classes, and those that it finds in the data.
         """
-        wanted, store, examples = self.task, self.store, self.examples
+        wanted, store, examples = self.task, self._store, self.examples
         self.refresh()
         known, stored = self.records.known_ids(), Classes(self.records.class_changes)
-        facts = store.facts() if store else {}
+        then = self.metadata()
         try:
-            if known and facts.get("task", wanted.name) != wanted.name:
-                raise ValueError(f"it was made for `task={facts['task']!r}`. Pass that")
+            if known and then.task not in (None, wanted.name):
+                raise ValueError(f"it was made for `task={then.task!r}`. Pass that")
             changes = wanted.class_changes_from(stored, in_use=bool(known))
-            if store is None or examples is None:
+            if examples is None or not (known or self.path):
                 return changes, Comparison()
-            before, size = store.fingerprints(), facts.get("size", self.ids.size)
+            before, size = store.fingerprints(), then.size or self.ids.size
             if known:
                 check_sums(self.ids, size, before, examples.sums())
-            is_same = (size, facts.get("ids_digest")) == (self.ids.size, self.ids.digest())
+            is_same = (size, then.ids_digest) == (self.ids.size, self.ids.digest())
             earlier = self.ids if is_same or not known else store.ids()
             return changes, compare(self.ids, earlier, known, before, examples.fingerprint)
         except ValueError as reason:
             raise LabelStoreError(
-                f"The label store {self.store and self.store.path} does not fit this run: "
+                f"The label store {store.path} does not fit this run: "
                 f"{reason}. To start afresh, use another store: `store=` of the data module, or "
                 "`output_dir=` of the command."
             ) from None
 
-    def open(self) -> None:
+    def open(self, *, quietly: bool = False) -> None:
         """Make the store this run's."""
         changes, found = self.check()
         with self.changing():
             self.add(class_changes=changes)
-            if self.store is not None:
-                self.store.note(task=self.task.name, task_settings=self.task.settings)
-                self.store.note_ids(self.ids)
-                self._follow(self.store, found)
+            self.set_metadata(task=self.task.name, task_settings=self.task.settings)
+            if self.path:
+                self._store.set_ids(self.ids)
+            drawn = self._follow(found)
+        if quietly:
+            return
+        if drawn:
+            _warn(
+                f"Examples have been added, so {drawn} new questions take the place of as many in "
+                "the audit, whose labels are now trained on. There is no estimate until they are "
+                "answered. If the budget has no room for them, raise it."
+            )
         if found.edited:
             _warn(
                 "These examples have changed since they were asked, so check their labels: "
@@ -437,17 +370,20 @@ class Ledger:
                 "set. Their labels stay in the store."
             )
 
-    def _follow(self, store: LabelStore, found: Comparison) -> None:
-        """Let the answers follow their examples, and the audit stand for the pool as it now is."""
-        examples, ids, query = self.examples, self.ids, self.next_query()
-        if examples is None:
-            return
+    def _follow(self, found: Comparison) -> int:
+        """Let the answers follow their examples, and the audit stand for the pool as it now is.
+
+        Returns how many questions that takes.
+        """
+        store, examples, ids, query = self._store, self.examples, self.ids, self.next_query()
+        if examples is None or not (self.path or self.records.known_ids()):
+            return 0
         if found.moved:
             store.rename(found.moved)
             self.records = self.records.renamed(lambda id_: found.moved.get(id_, id_))
             self._known = {}
-            store.note_shown({id_: self.shown(id_) for id_ in found.moved.values() if id_ in ids})
-        store.note_fingerprints(examples.sums() | found.fingerprints, replace=True)
+            store.set_shown({id_: self.shown(id_) for id_ in found.moved.values() if id_ in ids})
+        store.set_fingerprints(examples.sums() | found.fingerprints, replace=True)
         values, audit = self.values(), self.records.audit
         usable = [ids.index(id_) for id_ in audit if id_ in ids and values.get(id_, 0) is not None]
         released, drawn = list[int](), list[int]()
@@ -459,14 +395,9 @@ class Ledger:
             round_ = self.records.next_round()
             asked = [QuestionRecord(ids[index], query, round_, purpose=AUDIT) for index in drawn]
             store.add(data_changes=[DataChange(query, found.moved)], questions=asked)
-            store.note_shown({question.id: self.shown(question.id) for question in asked})
-            store.note_fingerprints(self._fingerprints(question.id for question in asked))
-        if drawn:
-            _warn(
-                f"Examples have been added, so {len(drawn)} new questions take the place of as "
-                "many in the audit, whose labels are now trained on. There is no estimate until "
-                "they are answered. If the budget has no room for them, raise it."
-            )
+            store.set_shown({question.id: self.shown(question.id) for question in asked})
+            store.set_fingerprints(self._hashes(question.id for question in asked))
+        return len(drawn)
 
     def start_with(self, start: Mapping[int, Any], *, quietly: bool = False) -> None:
         """Take the starting labels: for each index, a list of ``Vote``, or ``...`` to ask for it.
@@ -513,16 +444,16 @@ class Ledger:
             )
         self.answer(replies)
         self.pose(questions)
-        if self.store is not None and replies:
-            self.store.note_fingerprints(found := self._fingerprints(r.id for r in replies))
+        if self.path and replies:
+            self.set_fingerprints(found := self._hashes(r.id for r in replies))
             # Other examples would have to be loaded, and tags can't be exported without words.
             listed = [reply.id for reply in replies] if self.task.item == "token" else found
-            self.store.note_shown({id_: self.shown(id_) for id_ in listed})
+            self.set_shown({id_: self.shown(id_) for id_ in listed})
 
     def _value(self, target: Target | None) -> Value:
         return None if target is None else self.task.parse(AsTarget(target))
 
-    def _fingerprints(self, ids: Iterable[str]) -> dict[str, Fingerprint]:
+    def _hashes(self, ids: Iterable[str]) -> dict[str, Fingerprint]:
         if (examples := self.examples) is None:
             return {}
         found = {id_: examples.fingerprint(self.ids.index(id_)) for id_ in ids}

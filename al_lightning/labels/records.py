@@ -12,6 +12,7 @@ TRAIN, AUDIT, RELABEL = "train", "audit", "relabel"
 # What an answer's row does. A correction overrules the answers, a withdrawal takes back its
 # annotator's last row, and a reopening returns the example to the pool.
 ANSWER, CORRECTION, WITHDRAWAL, REOPENING = "answer", "correction", "withdrawal", "reopening"
+START = "start"  # the source of starting labels
 
 
 class QuestionRecord(NamedTuple):

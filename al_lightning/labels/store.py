@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,7 +20,8 @@ from al_lightning.labels.records import AUDIT, ROW_TYPES, TRAIN, ImportRecord, S
 FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"ALLS")
 STORE_NAME = "labels.db"
-Mode = Literal["read", "write", "train"]
+NEW_STORE_NAME = re.compile(r"labels-\d{8}-\d{6}-[0-9a-f]{6}\.db")
+Mode = Literal["read", "copy", "write", "train"]
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -66,6 +69,27 @@ _JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved"}
 _WAIT = 60.0  # seconds, for another process's transaction to end
 
 
+@dataclass(frozen=True)
+class Metadata:
+    """The latest state of a job, apart from its records. ``docs/formats.md`` has each field."""
+
+    task: str | None = None
+    task_settings: dict[str, Any] = field(default_factory=dict)
+    size: int | None = None
+    ids_digest: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    round: int = -1
+    stopped: str | None = None
+    exhausted_at: int | None = None
+    has_own_model: bool = False
+    reading: dict[str, Any] = field(default_factory=dict)
+    query_classes: dict[str, int] = field(default_factory=dict)
+    shortlist: list[Any] | None = None
+    guesses: dict[str, Any] = field(default_factory=dict)
+    lookalikes: dict[str, list[str]] = field(default_factory=dict)
+    timings: dict[str, list[float]] = field(default_factory=dict)
+
+
 class LabelStoreError(RuntimeError):
     """The label store can't be used. What it held is untouched."""
 
@@ -74,34 +98,30 @@ class LabelStore:
     """A store's file, to be opened in a ``with`` block. Several may be open on one file.
 
     Args:
+        path: With None, the store is in memory.
         mode: ``"read"`` changes nothing, and sees an older version as if it were migrated.
+            ``"copy"`` gives a copy in memory, which may be written to.
             ``"write"`` creates or migrates the file if need be. ``"train"`` does too, and keeps
             any other trainer out until it is closed.
 
     Attributes:
+        is_kept: Whether what is written outlasts the process.
         version: That of the file, when it was opened.
     """
 
-    def __init__(self, path: str | os.PathLike[str], mode: Mode) -> None:
-        self.path, self._mode = Path(path).resolve(), mode
+    def __init__(self, path: str | os.PathLike[str] | None, mode: Mode) -> None:
+        self.path, self._mode = Path(":memory:") if path is None else Path(path).resolve(), mode
+        self._has_file, self.is_kept = path is not None, path is not None and mode != "copy"
         self._seen = dict.fromkeys(ROW_TYPES, 0)
         self.version = FORMAT_VERSION
 
     def __enter__(self) -> Self:
         with ExitStack() as stack, self._explained():
-            if self._mode != "read":
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            if self._mode == "train":
-                stack.enter_context(self._lock())
-            if not self.path.exists():
-                self._create()
-            if self.path.stat().st_size == 0:
-                raise sqlite3.DatabaseError("the file is empty; for a new store, delete it")
-            # Readers may write too, so that SQLite can roll back a killed writer's journal.
-            self._db = stack.enter_context(_connect(self.path))
-            self.version = self._checked_version()
-            if self.version < FORMAT_VERSION:
-                self._upgrade(stack)
+            if self._has_file:
+                self._open(stack)
+            else:
+                self._db = stack.enter_context(_connect(":memory:"))
+                self._db.executescript(_SCHEMA)
             self._opened = stack.pop_all()
         return self
 
@@ -165,7 +185,7 @@ class LabelStore:
             for row in self._read("rounds", ROW_TYPES["rounds"])[0]:
                 suspects = [[moved.get(id_, id_), *rest] for id_, *rest in row.suspects]
                 self.add(rounds=[row._replace(suspects=suspects)])
-            self.note(guesses={}, lookalikes={}, shortlist=None)
+            self.set_metadata(guesses={}, lookalikes={}, shortlist=None)
 
     def release_from_audit(self, ids: Iterable[str]) -> None:
         """Make their questions ordinary ones. Add a ``DataChange`` with it."""
@@ -173,32 +193,35 @@ class LabelStore:
         with self.transaction():
             self._db.executemany(statement, ((TRAIN, id_, AUDIT) for id_ in ids))
 
-    def facts(self) -> dict[str, Any]:
-        """Single values, such as the task and the data set's size. Empty until a run has begun."""
-        return self._read_map("SELECT * FROM facts")
+    def metadata(self) -> Metadata:
+        known = Metadata.__dataclass_fields__
+        return Metadata(
+            **{k: v for k, v in self._read_map("SELECT * FROM facts").items() if k in known}
+        )
 
-    def note(self, **facts: Any) -> None:
-        self._write_map("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts)
+    def set_metadata(self, **changes: Any) -> None:
+        Metadata(**changes)  # refuses a misspelt name
+        self._write_map("INSERT OR REPLACE INTO facts VALUES (?, ?)", changes)
 
     def ids(self) -> Ids:
         """The ids of the data set as the latest run saw it, in no particular order."""
         with self.transaction(write=False):
             names = Strings(name for (name,) in self._db.execute("SELECT id FROM examples"))
-            return Ids(len(names), names) if names else Ids(self.facts().get("size", 0))
+            return Ids(len(names), names) if names else Ids(self.metadata().size or 0)
 
-    def note_ids(self, ids: Ids) -> None:
+    def set_ids(self, ids: Ids) -> None:
         """Record the data set, so that labels can be checked and imported without it."""
         with self.transaction():
-            if self.facts().get("ids_digest") != ids.digest():
+            if self.metadata().ids_digest != ids.digest():
                 self._db.execute("DELETE FROM examples")
                 names = zip(() if ids.are_indices else ids)
                 self._db.executemany("INSERT INTO examples VALUES (?)", names)
-            self.note(size=ids.size, ids_digest=ids.digest())
+            self.set_metadata(size=ids.size, ids_digest=ids.digest())
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         return self._read_map("SELECT * FROM fingerprints")
 
-    def note_fingerprints(self, new: Mapping[str, Fingerprint], *, replace: bool = False) -> None:
+    def set_fingerprints(self, new: Mapping[str, Fingerprint], *, replace: bool = False) -> None:
         with self.transaction():
             if replace:
                 self._db.execute("DELETE FROM fingerprints")
@@ -209,7 +232,7 @@ class LabelStore:
             row = self._db.execute("SELECT text, file, image FROM shown WHERE id = ?", [id_])
             return Shown(*row.fetchone() or ())
 
-    def note_shown(self, shown: Mapping[str, Shown]) -> None:
+    def set_shown(self, shown: Mapping[str, Shown]) -> None:
         """An example keeps its picture unless it is given a new one."""
         statement = """INSERT INTO shown VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
             SET text = excluded.text, file = excluded.file,
@@ -217,6 +240,30 @@ class LabelStore:
         rows = [(id_, _storable(t), _storable(f), image) for id_, (t, f, image) in shown.items()]
         with self.transaction():
             self._db.executemany(statement, rows)
+
+    def _open(self, stack: ExitStack) -> None:
+        writes = self._mode in ("write", "train")
+        if writes:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self._mode == "train":
+            stack.enter_context(self._lock())
+        if not self.path.exists():
+            if not writes:
+                raise LabelStoreError(f"There is no label store {self.path}. Check the path.")
+            self._create()
+        if self.path.stat().st_size == 0:
+            raise sqlite3.DatabaseError("the file is empty; for a new store, delete it")
+        # Readers may write too, so that SQLite can roll back a killed writer's journal.
+        self._db = stack.enter_context(_connect(self.path))
+        self.version = self._checked_version()
+        is_old = self.version < FORMAT_VERSION
+        if self._mode == "copy" or (is_old and not writes):
+            self._db.backup(copy := stack.enter_context(_connect(":memory:")))
+            self._db = copy
+            if is_old:
+                self._migrate(self.version)
+        elif is_old:
+            self._upgrade()
 
     def _read(self, table: str, kind: Any, *, after: int = 0) -> tuple[list[Any], int]:
         """The rows from a position on, and the last position."""
@@ -261,8 +308,6 @@ class LabelStore:
             partial.unlink(missing_ok=True)
 
     def _create(self) -> None:
-        if self._mode == "read":
-            raise LabelStoreError(f"There is no label store {self.path}. Check the path.")
         with self._alone():
             if not self.path.exists():
                 with self._new_file(self.path) as db:
@@ -283,13 +328,7 @@ class LabelStore:
             raise sqlite3.DatabaseError(verdict)
         return version
 
-    def _upgrade(self, stack: ExitStack) -> None:
-        if self._mode == "read":
-            copy = stack.enter_context(_connect(":memory:"))
-            self._db.backup(copy)
-            self._db = copy
-            self._migrate(self.version)
-            return
+    def _upgrade(self) -> None:
         with self._alone():  # a run of the older release may be writing
             if (version := self._checked_version()) < FORMAT_VERSION:
                 with self._new_file(Path(f"{self.path}.v{version}.bak")) as backup:
@@ -306,9 +345,9 @@ class LabelStore:
                 self._db.execute(statement)
             if content:
                 self.add(**content.records.tables())
-                self.note(**content.facts)
-                self.note_fingerprints(content.fingerprints)
-                self.note_shown(content.shown)
+                self.set_metadata(**content.facts)
+                self.set_fingerprints(content.fingerprints)
+                self.set_shown(content.shown)
             answers, _ = self._read("answers", ROW_TYPES["answers"])
             self.add(imports=migrations.imports_of_version_2(answers))
 
@@ -330,6 +369,10 @@ class LabelStore:
                     "a backup, try `.recover` in the sqlite3 shell, or use another store"
                 )
             raise LabelStoreError(f"The label store {self.path} {problem}.") from error
+
+
+def new_store_path(folder: Path) -> Path:
+    return folder / f"labels-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.db"
 
 
 def find_store(path: Path) -> Path:

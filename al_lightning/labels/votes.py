@@ -13,8 +13,8 @@ class Annotator(NamedTuple):
     """Someone's record. Answers without a name are gathered under None.
 
     Attributes:
-        agreement: How often the correction, or else the others' votes, matched theirs. None if
-            nobody else has looked at any of their examples.
+        agreement: How often someone else's correction, or else the others' votes, matched theirs.
+            None if nobody else has looked at any of their examples.
         seconds: The median time for an answer, where it is known.
     """
 
@@ -103,12 +103,15 @@ class Tally:
         """The busiest first. Empty while no answer has a name."""
         answers: dict[str | None, list[AnswerRecord]] = defaultdict(list)
         matches: dict[str | None, list[float]] = defaultdict(list)
+        is_team = len({row.annotator for cast in self.votes.values() for row in cast}) > 1
         for id_, cast in self.votes.items():
             for row in cast:
                 answers[row.annotator].append(row)
                 others = [other.value for other in cast if other is not row]
                 if self.corrected.get(id_) is not None:
-                    others = [self.corrected[id_]]
+                    by = [r.annotator for r in self._records.standing[id_] if r.kind == CORRECTION]
+                    is_own = by[-1] == row.annotator or (by[-1] is None and not is_team)
+                    others = others if is_own else [self.corrected[id_]]
                 if others:
                     share = statistics.fmean(self._agree(row.value, other) for other in others)
                     matches[row.annotator].append(share)

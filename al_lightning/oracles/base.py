@@ -1,4 +1,4 @@
-"""The interface of an oracle, and how a job's questions go through it and come back answered."""
+"""The interface of an oracle, its questions and its answers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from al_lightning.formats.tables import table_bytes
-from al_lightning.labels.ledger import Ledger, Reply
-from al_lightning.labels.records import RELABEL, QuestionRecord, Submission
-from al_lightning.labels.store import LabelStoreError
+from al_lightning._checks import check_choice
+from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.records import ANSWER, CORRECTION, WITHDRAWAL
 
 
 class AwaitingLabels(RuntimeError):
@@ -28,6 +27,8 @@ class Question:
         confidence: The model's probability for that class.
         answered_by: For a second opinion, the annotator of each answer so far, or None where it
             has no name. Put it to someone else.
+        text: What to show of it, if that is known, and likewise the image ``file``.
+        classes: The names to choose from.
     """
 
     index: int
@@ -36,6 +37,9 @@ class Question:
     guess: str | None = None
     confidence: float | None = None
     answered_by: tuple[str | None, ...] = ()
+    text: str | None = None
+    file: str | None = None
+    classes: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,20 @@ class Answer:
     """A label with the name of who gave it: a person, an LLM or a rule.
 
     An oracle may return one in place of a bare label, or a list of them for several votes.
+
+    Attributes:
+        kind: An ``"answer"`` is a vote. A ``"correction"`` overrules all votes. A
+            ``"withdrawal"`` takes back the annotator's last answer, and ignores ``label``.
+        duration: The seconds that it took.
     """
 
     label: Any
     annotator: str | None = field(default=None, kw_only=True)
+    kind: str = field(default=ANSWER, kw_only=True)
+    duration: float | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_choice("kind of answer", self.kind, (ANSWER, CORRECTION, WITHDRAWAL))
 
 
 class Backlog(NamedTuple):
@@ -89,7 +103,8 @@ class Oracle(ABC):
         """Return the labels that have arrived for these open questions, by ``index``.
 
         A label is a class number or name (or what another task takes), an ``Answer``, or None for
-        a skip. Leave out what is still unanswered.
+        a skip. Leave out what is still unanswered. Earlier answers may be listed too: one that has
+        been edited is taken, and the others are passed over.
         """
 
     def wait(self, backlog: Backlog) -> bool:
@@ -114,7 +129,14 @@ class Oracle(ABC):
         """What to tell the user when the run ends with these questions open."""
         return f"Waiting for {len(questions)} labels. Run this again once they have come."
 
-    def open(self, job: Ledger) -> None:  # noqa: B027
+    def advice_on_new_classes(self, names: Sequence[str]) -> str:
+        """What to tell the user when the run ends because classes were added or merged."""
+        return (
+            f"The classes are now {names!s:.300}. Run again with those as `classes`, and a model "
+            f"with {len(names)} logits. Every answer is kept."
+        )
+
+    def open(self, ledger: Ledger) -> None:  # noqa: B027
         """Called when a fit starts, before any question."""
 
     def close(self) -> None:  # noqa: B027
@@ -126,78 +148,8 @@ class Oracle(ABC):
         return type(self).__name__
 
 
-def ask(oracle: Oracle, job: Ledger, records: Sequence[QuestionRecord]) -> None:
-    """Submit those of the stored questions that the oracle hasn't had, and store its answers."""
-    marks = [Submission(record.id, record.query, oracle.name) for record in records]
-    questions = questions_of(job, records)
-    unsent = [at for at, mark in enumerate(marks) if mark not in job.records.submissions]
-    if unsent and type(oracle).submit is not Oracle.submit:
-        oracle.submit([questions[at] for at in unsent])
-        job.add(submissions=[marks[at] for at in unsent])
-    if questions:
-        _store(oracle.collect(questions), {q.index: q.id for q in questions}, oracle.name, job)
-
-
-def questions_of(job: Ledger, records: Sequence[QuestionRecord]) -> list[Question]:
-    votes = job.tally().votes if any(record.purpose == RELABEL for record in records) else {}
-    return [
-        Question(
-            job.ids.index(record.id),
-            record.id,
-            record.query,
-            None if record.guess is None else job.task.spell(record.guess),
-            record.confidence,
-            tuple(vote.annotator for vote in votes.get(record.id, ())),
-        )
-        for record in records
-    ]
-
-
-def _store(labels: Mapping[int, Any], asked: dict[int, str], source: str, job: Ledger) -> None:
-    """Keep every valid answer, and only then complain of the others."""
-    if not isinstance(labels, Mapping):
-        raise TypeError(
-            f"{source}.collect must return a dict from each answered question's `index` to its "
-            f"label, but returned {labels!r}."
-        )
-    replies, faults = [], []
-    for key, label in labels.items():
-        index = key.item() if hasattr(key, "item") else key
-        if index not in asked:  # a service may list its old answers too
-            is_index = isinstance(index, int) and 0 <= index < job.ids.size
-            if not (is_index and job.ids[index] in job.records.standing):
-                faults.append(f"for index {index!r}, the answer {label!r:.80} was not asked for")
-            continue
-        for answer in as_answers(label):
-            try:
-                value = None if answer.label is None else job.task.parse(answer.label)
-                value = job.fitted(asked[index], value)
-                name = None if answer.annotator is None else str(answer.annotator)
-                replies.append(Reply(asked[index], value, source, annotator=name or None))
-            except ValueError as fault:
-                faults.append(f"for index {index!r}, {fault}")
-    try:
-        job.answer(replies)
-    except LabelStoreError as error:
-        rows: list[Any] = [(reply.id, job.task.spell(reply.value)) for reply in replies]
-        header: tuple[str, ...] = ("id", "label")
-        if any(reply.annotator for reply in replies):
-            rows = [(*row, reply.annotator) for row, reply in zip(rows, replies, strict=True)]
-            header += ("annotator",)
-        table = table_bytes(header, rows).decode("utf-8-sig").replace("\r\n", "\n")
-        raise LabelStoreError(
-            f"{error} Earlier answers are safe. So that these last ones aren't bought again, "
-            f"save them as a CSV file for `al-lightning labels import`:\n{table.rstrip()}"
-        ) from error
-    if faults:
-        what = "an unknown class" if job.task.has_one_class else "a bad label"
-        raise ValueError(
-            f"The oracle returned {what}: {'; '.join(faults)}. Return {job.task.expected}, or "
-            f"None to skip. The other {len(replies)} answers were kept."
-        )
-
-
 def as_answers(label: Any) -> Sequence[Answer]:
+    """What an oracle gives for one example: a bare label, an ``Answer``, or several."""
     if isinstance(label, list | tuple) and label and all(isinstance(a, Answer) for a in label):
         return label
     return [label if isinstance(label, Answer) else Answer(label)]

@@ -66,14 +66,14 @@ class FileOracle(Oracle):
         return self.folder / STORE_NAME
 
     @override
-    def open(self, job: Ledger) -> None:
+    def open(self, ledger: Ledger) -> None:
         """Store what people have answered since the last run. A file may answer any query."""
-        self._job = job
+        self._ledger = ledger
         clear_unfinished(self.folder)
-        reader, remarks = read_folder(self.folder, job)
+        reader, remarks = read_folder(self.folder, ledger)
         reader.store()
-        remarks += update_config(self.folder, job.task)
-        if reader.flat_export and job.pending():
+        remarks += update_config(self.folder, ledger.task)
+        if reader.flat_export and ledger.pending():
             reader.remarks.append(
                 f"{reader.flat_export}: Label Studio leaves skipped tasks out of JSON-MIN and CSV "
                 "exports, so they count as unanswered. If any were skipped, export as JSON."
@@ -83,7 +83,7 @@ class FileOracle(Oracle):
 
     @override
     def close(self) -> None:
-        vars(self).pop("_job", None)
+        vars(self).pop("_ledger", None)
 
     @override
     def submit(self, questions: Sequence[Question]) -> None:
@@ -99,7 +99,7 @@ class FileOracle(Oracle):
 
     @override
     def instructions(self, questions: Sequence[Question]) -> str:
-        task, files = self._job.task, list(self._by_file(questions))
+        task, files = self._ledger.task, list(self._by_file(questions))
         listed = " and ".join(map(str, files))
         skip = f"{task.skip_word!r} where an example can't be labelled"
         how = f"Fill in the `label` column of {listed}, with {_hint(task)}{skip}"
@@ -119,13 +119,13 @@ class FileOracle(Oracle):
         return queries
 
     def _write(self, path: Path, query: list[Question]) -> None:
-        job, task = self._job, self._job.task
-        posed = [job.records.asked[question.id][-1] for question in query]
-        then = job.records.ids_in(query[0].query)
+        ledger, task = self._ledger, self._ledger.task
+        posed = [ledger.records.asked[question.id][-1] for question in query]
+        then = ledger.records.ids_in(query[0].query)
         ids = [then[question.id] for question in query]
         names = [f"{row:04d}.png" for row in range(len(query))]
         if task.item == "pixel":
-            names = list(map(MaskNames(job).name, ids))
+            names = list(map(MaskNames(ledger).name, ids))
         pairs = zip(query, names, strict=True)
         shown = [self._shown(question, path.with_suffix("") / name) for question, name in pairs]
         images = all(item.file for item in shown)
@@ -153,8 +153,8 @@ class FileOracle(Oracle):
             files[path.with_suffix(".conll")] = conll_bytes(blank)
         # The CSV file comes last: once it exists, the query is complete.
         rows = zip(ids, [""] * len(ids), contents, last, strict=True)
-        files[path] = table_bytes(header, rows, ids=job.ids)
-        note_query(job, query[0].query)
+        files[path] = table_bytes(header, rows, ids=ledger.ids)
+        note_query(ledger, query[0].query)
         for target, data in files.items():
             if not target.exists():
                 write_whole(target, data)
@@ -162,7 +162,7 @@ class FileOracle(Oracle):
     def _for_label_studio(
         self, path: Path, posed: list[QuestionRecord], contents: list[str], *, images: bool
     ) -> dict[Path, bytes]:
-        control, field = control_of(self._job.task, self.folder), "image" if images else "text"
+        control, field = control_of(self._ledger.task, self.folder), "image" if images else "text"
         if images:
             contents = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
         tasks = [
@@ -176,7 +176,7 @@ class FileOracle(Oracle):
 
     def _shown(self, question: Question, path: Path) -> Shown:
         """An example that has neither a file nor a text is saved as a picture at ``path``."""
-        shown, examples = self._job.shown(question.id), self._job.examples
+        shown, examples = self._ledger.shown(question.id), self._ledger.examples
         if shown.file or shown.text or examples is None:
             return shown
         if (picture := examples.picture(question.index)) is None:
@@ -186,11 +186,11 @@ class FileOracle(Oracle):
         return Shown(file=str(path))
 
 
-def read_folder(folder: Path, job: Ledger) -> tuple[AnswerReader, list[str]]:
+def read_folder(folder: Path, ledger: Ledger) -> tuple[AnswerReader, list[str]]:
     """The answers in ``folder``, not yet stored, and a remark on each file that is not read."""
-    ours = {STORE_NAME, job.store.path.name if job.store else STORE_NAME}
-    masks = _masks(folder) if job.task.item == "pixel" else []
-    names = MaskNames(job) if masks else None
+    ours = {STORE_NAME, ledger.path.name if ledger.path else STORE_NAME}
+    masks = _masks(folder) if ledger.task.item == "pixel" else []
+    names = MaskNames(ledger) if masks else None
 
     def is_shown(path: Path) -> bool:
         if names is None:
@@ -201,10 +201,10 @@ def read_folder(folder: Path, job: Ledger) -> tuple[AnswerReader, list[str]]:
     ours |= {path.name for path in masks}
     paths, remarks = survey(folder, ours=ours, is_shown=is_shown)
     numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
-    job.first_free_query = max(numbers, default=-1) + 1
+    ledger.first_free_query = max(numbers, default=-1) + 1
     reader = AnswerReader(
-        job,
-        job.records.known_ids(),
+        ledger,
+        ledger.records.known_ids(),
         unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
         "use `al-lightning labels import`",
     )

@@ -45,8 +45,8 @@ class OwnTargets(SimulatedOracle):
         self._reveal = reveal
 
     @override
-    def open(self, job: Ledger) -> None:
-        self._task = job.task
+    def open(self, ledger: Ledger) -> None:
+        self._task = ledger.task
 
     @override
     def __call__(self, indices: Sequence[int]) -> list[Any]:

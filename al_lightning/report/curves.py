@@ -135,7 +135,7 @@ def draw(groups: list[Group], file_format: str) -> bytes | None:
             (line,) = axes.plot(group.labels, mean, marker="o", markersize=3, label=group.name)
             low, high = mean - error, mean + error
             axes.fill_between(group.labels, low, high, color=line.get_color(), alpha=0.2, lw=0)
-        axes.set(xlabel="Labels", ylabel=measure.name + " (%)" * (not measure.is_error))
+        axes.set(xlabel="Training labels", ylabel=measure.name + " (%)" * (not measure.is_error))
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
@@ -166,7 +166,7 @@ def _name(settings: dict[str, str], every: list[dict[str, str]]) -> str:
 
 def _measure(runs: list[Run]) -> Measure:
     """The best measure on unseen examples that any run has logged."""
-    if len(tasks := sorted({run.task for run in runs})) > 1:
+    if len(tasks := sorted({run.status.task for run in runs})) > 1:
         raise ValueError(f"The runs are of different tasks, {tasks}. Make a report for each.")
     usual, rows = Measure.of(tasks[0]), [row.metrics for run in runs for row in run.rounds]
     part = usual.kind.removeprefix("m")  # as in `val_iou`

@@ -6,21 +6,26 @@
 import base64
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from al_lightning._checks import check_version
 from al_lightning._files import write_whole
 from al_lightning.formats.tables import table_bytes
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.status import CurvePoint, Status
+from al_lightning.job.summary import readable
 from al_lightning.labels.ledger import MOST_PICTURES, Ledger
-from al_lightning.labels.store import STORE_NAME
+from al_lightning.labels.store import STORE_NAME, LabelStoreError
 from al_lightning.labels.votes import Annotator
-from al_lightning.report.summary import class_counts, ranges, readable
 from al_lightning.tasks import TASKS
 
 FORMAT_VERSION = 1
 _LONGEST_TEXT = 500
 _NAME = "run.json"
+_AT_THE_TOP = "class_counts", "annotators", "task", "ranges"  # of the status
 
 
 class Row(NamedTuple):
@@ -45,41 +50,34 @@ class Run(NamedTuple):
 
     folder: Path
     settings: dict[str, Any]
-    class_counts: dict[str, int]
+    status: Status
     rounds: list[Row]
-    examples: dict[int, list[list[Example]]] | None = None
-    annotators: Sequence[Annotator] = ()
     disputes: Sequence[Sequence[Any]] = ()  # id, label, text, and each vote's annotator and label
-    task: str = "classification"
-    ranges: dict[str, list[float]] | None = None  # of each output: lowest, median and highest
+    examples: dict[int, list[list[Example]]] | None = None
 
     @property
     def metric_names(self) -> list[str]:
         return sorted({name for row in self.rounds for name in row.metrics})
 
 
-def run_of(job: Ledger, folder: Path, settings: dict[str, Any], last_round: int) -> Run:
-    task, values = job.task, job.values(last_round).items()
-    labels = [value for id_, value in values if value is not None and id_ in job.ids]
+def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any]) -> Run:
+    ledger, task = job.ledger, job.ledger.task
     rounds = [
-        Row(number, row.labeled, len(job.picks(number)), row.metrics)
-        for number, row in sorted(job.records.rounds.items())
-        if number <= last_round
+        Row(number, row.labeled, len(ledger.picks(number)), row.metrics)
+        for number, row in sorted(ledger.records.rounds.items())
     ]
     disputes = []
-    for id_, value, votes in job.disputes()[:MOST_PICTURES]:
-        text = job.shown(id_).text or ""
+    for id_, value, votes in ledger.disputes()[:MOST_PICTURES]:
+        text = ledger.shown(id_).text or ""
         sides = [(name, readable(task, vote, text)) for name, vote in votes]
         disputes.append((id_, readable(task, value, text), text[:_LONGEST_TEXT], sides))
-    counts, spread = class_counts(task, labels), ranges(task, labels)
-    return Run(
-        folder, settings, counts, rounds, None, job.annotators(), disputes, task.name, spread
-    )
+    return Run(folder, settings, job.status(), rounds, disputes)
 
 
-def examples_of(job: Ledger, round_: int) -> list[list[Example]]:
+def examples_of(ledger: Ledger, round_: int) -> list[list[Example]]:
     """A round's picks, and its suspects."""
-    task = job.task
+    task, doubted = ledger.task, {suspect.id for suspect in ledger.suspects(round_)}
+    picks, ranked = ledger.picks_and_suspects(round_, most=MOST_PICTURES)
 
     def spans(spelt: str, text: str | None) -> str:
         return readable(task, task.read(spelt), text) if task.item == "token" else spelt
@@ -94,25 +92,24 @@ def examples_of(job: Ledger, round_: int) -> list[list[Example]]:
                 base64.b64encode(image).decode() if image else None,
             )
             for id_, _, label, guess in rows
-            for text, _, image in [job.shown(id_, thumbnail=True)]
+            for text, _, image in [ledger.shown(id_, thumbnail=True)]
         ]
-        for rows in job.picks_and_suspects(round_, most=MOST_PICTURES)
+        for rows in (picks, [row for row in ranked if row.id in doubted])
     ]
 
 
 def write(run: Run) -> None:
     """Write ``run.json`` for the report, and ``rounds.csv`` for everyone else."""
+    status = asdict(run.status)
     _dump(
         run.folder / _NAME,
         settings=run.settings,
-        class_counts=run.class_counts,
         rounds=[row._asdict() for row in run.rounds],
-        annotators=run.annotators,
         disputes=run.disputes,
-        task=run.task,
-        ranges=run.ranges,
+        **{key: status.pop(key) for key in _AT_THE_TOP},
+        status=status,
     )
-    names = list(dict.fromkeys([f"test_{TASKS[run.task].metric}", *run.metric_names]))
+    names = list(dict.fromkeys([f"test_{TASKS[run.status.task].metric}", *run.metric_names]))
     rows = [(row.round, row.labeled, *map(row.metrics.get, names)) for row in run.rounds]
     write_whole(run.folder / "rounds.csv", table_bytes(["round", "labeled", *names], rows))
 
@@ -157,29 +154,38 @@ def find(places: Iterable[Path]) -> list[Run]:
 
 
 def _from_files(path: Path) -> Run:
-    saved = _load(path)
+    """If the run's store is at hand, it has the last word, since labels may have been corrected."""
+    saved, folder = _load(path), path.parent
     rounds = [Row(**row) for row in saved["rounds"]]
-    annotators = [Annotator(*row) for row in saved.get("annotators", ())]
-    return Run(
-        path.parent,
-        saved["settings"],
-        saved["class_counts"],
-        rounds,
-        None,
-        annotators,
-        saved.get("disputes", ()),
-        saved.get("task", "classification"),
-        saved.get("ranges"),
-    )
+    last = {"labeled": rounds[-1].labeled, "metrics": rounds[-1].metrics} if rounds else {}
+    fields = saved.get("status", last | {"rounds": len(rounds)})
+    fields |= {key: saved[key] for key in _AT_THE_TOP if saved.get(key) is not None}
+    fields["annotators"] = [Annotator(*row) for row in fields.get("annotators", ())]
+    fields["curve"] = [CurvePoint(*point) for point in fields.get("curve", ())]
+    run = Run(folder, saved["settings"], Status(**fields), rounds, saved.get("disputes", ()))
+    if (answers := run.settings["data"].get("answers")) is None:
+        return run
+    is_inside = Path(answers).parent == Path(run.settings["output_dir"])
+    store = (folder / Path(answers).name if is_inside else Path(answers).expanduser()) / STORE_NAME
+    with suppress(LabelStoreError), LabelingJob.of_store(store, "read") as job:
+        examples = {}
+        for number in job.ledger.records.rounds:
+            picks, suspects = examples_of(job.ledger, number)
+            pictures = {e.id: e.image for rows in read_examples(run, number) for e in rows}
+            examples[number] = [
+                [each._replace(image=each.image or pictures.get(each.id)) for each in rows]
+                for rows in (picks, suspects)
+            ]
+        return run_of(job, folder, run.settings)._replace(examples=examples)
+    return run
 
 
 def _from_store(path: Path) -> Run:
-    with Ledger.of_store(path, "read") as job:
-        assert job.store is not None
+    with LabelingJob.of_store(path, "read") as job:
         unknown = {"selector": {"name": "Unrecorded selector"}, "seed": None}  # as in version 1
-        rounds = job.records.rounds
-        run = run_of(job, path, job.store.facts().get("settings", unknown), max(rounds, default=0))
-        return run._replace(examples={number: examples_of(job, number) for number in rounds})
+        run = run_of(job, path, job.ledger.metadata().settings or unknown)
+        examples = {number: examples_of(job.ledger, number) for number in job.ledger.records.rounds}
+        return run._replace(examples=examples)
 
 
 def _examples_path(folder: Path, round_: int) -> Path:

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from al_lightning.labels.files.answers import AnswerReader
 from al_lightning.labels.ids import Ids
-from al_lightning.labels.ledger import START, Ledger, Reply
-from al_lightning.labels.records import Shown
+from al_lightning.labels.ledger import Ledger, Reply
+from al_lightning.labels.records import START, Shown
 from al_lightning.sources.base import Listing
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Value

@@ -102,6 +102,7 @@ class Task(ABC):
     item: ClassVar[str] = "example"  # what gets a label: each "example", "token" or "pixel"
     label_keys: ClassVar[tuple[str, ...]] = ()  # more names for the label's field
     fewest_classes: ClassVar[int] = 2
+    default_classes: ClassVar[tuple[str, ...]] = ()  # where there is no model to count them by
     has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
     has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
 
@@ -282,6 +283,15 @@ class Task(ABC):
         ``where`` marks the tokens or pixels that get a label.
         """
         return features, outputs
+
+    def as_outputs(self, given: Tensor) -> Tensor:
+        """``[examples, width]`` from a user's model, as a head would give them."""
+        if given.shape[1] != len(self.classes):
+            raise ValueError(
+                f"`outputs` has {given.shape[1]} numbers for each example, and `classes` names "
+                f"{len(self.classes)}. Give one for each, in that order."
+            )
+        return given
 
     def predictions(self, outputs: Tensor, where: Tensor | None) -> Sequence[Any]:
         """What ``guesses`` and ``estimate`` need of a batch, for each example."""

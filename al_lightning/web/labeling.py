@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from al_lightning.features.images import open_image
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.status import Status
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import QuestionRecord, Submission
 from al_lightning.labels.store import LabelStore
-from al_lightning.tasks import TASKS, Classification
-from al_lightning.tasks.classes import Classes
+from al_lightning.tasks import Classification
 from al_lightning.web import views
 from al_lightning.web.forms import form_of
 from al_lightning.web.leases import Leases, Visit, in_order
@@ -35,54 +36,54 @@ class Labeling:
     """
 
     def __init__(self, store: LabelStore, leases: Leases, on_need: Callable[[int], None]) -> None:
-        self._store, self._leases, self._on_need = store, leases, on_need
-        self._job = Ledger(Classification(), Ids(0), store=store)
-        self._lock = threading.Lock()
-        self._facts: Json = {}
-        self._summary: tuple[object, Json] = None, {}
+        self._leases, self._on_need = leases, on_need
+        self._ledger = Ledger(Classification(), Ids(0), store=store)
+        self._job, self._lock = LabelingJob.of_ledger(self._ledger), threading.Lock()
+        self._summary: tuple[object, Status, Json] | None = None
         self.status: Json = {}
         self.last_visit = float("-inf")
 
     def sync(self, visit: Visit, replies: Sequence[tuple[Reply, int | None]]) -> Json:
         """Store a page's replies, and only then tell it what to show."""
-        with self._current() as job:
+        with self._current() as ledger:
             refused = self._store_replies(replies)
-            pending, status = job.pending(), self.status
-            pending = pending[: max(len(pending) - status.get("over_budget", 0), 0)]
-            pending = in_order(job, pending, self._facts.get("settings", {}).get("budget", 0))
-            offered = [] if status.get("ending") else list(self._presentable(pending))
-            offered = list(map(self._with_latest_guess, offered))
-            kept, new = self._leases.renew(visit, job, offered)
+            (standing, summary), budget = self._summarized(), self._job.budget
+            status = self.status | {"ending": self._ending(standing)}
+            is_over = status["ending"] or standing.done
+            pending = [] if is_over else in_order(ledger, budget.due(), budget.limit or 0)
+            guesses = ledger.metadata().guesses
+            offered = [_with_guess(q, guesses.get(q.id)) for q in self._presentable(pending)]
+            kept, new = self._leases.renew(visit, ledger, offered)
             self._on_need(self._leases.needed())
             self.last_visit = time.monotonic()
             return {
                 "refused": refused,
                 "kept": kept,
-                "questions": [views.question(job, self._store, record) for record in new],
+                "questions": [views.question(ledger, record) for record in new],
                 "open": len(offered),
                 "status": status,
-                **self._summarized(),
+                **summary,
             }
 
     def change_classes(self, action: str, names: list[str]) -> Json:
-        with self._current() as job:
-            with job.changing():
-                for each in form_of(job.task).changes(action, names):
-                    job.change_classes(action, *each)
-            return self._summarized()
+        with self._current() as ledger:
+            with ledger.changing():
+                for each in form_of(ledger.task).changes(action, names):
+                    ledger.change_classes(action, *each)
+            return self._summarized()[1]
 
     def progress(self) -> Json:
-        with self._current() as job:
-            return views.progress(job)
+        with self._current() as ledger:
+            return views.progress(ledger, self._summarized()[0])
 
     def listing(self, name: str, **options: Any) -> Json:
-        with self._current() as job:
-            return views.listing(job, self._store, name, **options)
+        with self._current() as ledger:
+            return views.listing(ledger, name, **options)
 
     def picture(self, id_: str, side: int) -> tuple[bytes, str] | None:
         """The content and type of an example's picture. A file is decoded, never sent as it is."""
         with self._lock:
-            _, file, stored = self._store.shown(id_)
+            _, file, stored = self._ledger.stored_shown(id_)
         try:
             image = (
                 open_image(file, at_least=side, levels=self.status.get("levels")) if file else None
@@ -99,54 +100,57 @@ class Labeling:
     @contextmanager
     def _current(self) -> Iterator[Ledger]:
         with self._lock:
-            job, before = self._job, self._facts
-            with self._store.transaction(write=False):
-                job.refresh()
-                facts = {"task": job.task.name} | self._store.facts() | self.status.get("facts", {})
-                if any(facts.get(key) != before.get(key) for key in ("task", "size", "ids_digest")):
-                    kind = TASKS[facts["task"]]
-                    job.task, job.ids = kind(Classes(job.records.class_changes)), self._store.ids()
-            self._facts = facts
-            yield job
+            self._ledger.follow_store()
+            yield self._ledger
 
-    def _summarized(self) -> Json:
-        records = self._job.records
-        counts = len(records.answers), len(records.class_changes), len(records.data_changes)
-        version = *counts, [*records.rounds.values()][-1:]
-        if self._summary[0] != (version, self._facts):
-            self._summary = (version, self._facts), views.summary(self._job, self._facts)
-        return self._summary[1]
+    def _summarized(self) -> tuple[Status, Json]:
+        ledger, records = self._ledger, self._ledger.records
+        grown = records.answers, records.questions, records.class_changes, records.data_changes
+        version = [len(rows) for rows in grown], [*records.rounds.values()][-1:], ledger.metadata()
+        if self._summary is None or self._summary[0] != version:
+            status = self._job.status()
+            self._summary = version, status, views.summary(ledger, status)
+        return self._summary[1:]
+
+    def _ending(self, status: Status) -> str | None:
+        """Why no more questions are handed out."""
+        if self.status.get("is_trained") and status.done:
+            return f"The model is trained and saved. {status.reason}"
+        return self.status.get("ending")
 
     def _presentable(self, pending: list[QuestionRecord]) -> Iterator[QuestionRecord]:
         """The oracle stores a tensor's picture only just after its question."""
         for question in pending:
             mark = Submission(question.id, question.query, SOURCE)
-            if mark in self._job.records.submissions or any(self._store.shown(question.id)):
+            if mark in self._ledger.records.submissions or any(
+                self._ledger.stored_shown(question.id)
+            ):
                 yield question
-
-    def _with_latest_guess(self, question: QuestionRecord) -> QuestionRecord:
-        """A question may wait in the queue while better models are trained."""
-        if (latest := self._facts.get("guesses", {}).get(question.id)) is None:
-            return question
-        guess, confidence, ranking = latest
-        return question._replace(guess=guess, confidence=confidence, ranking=ranking)
 
     def _store_replies(self, replies: Sequence[tuple[Reply, int | None]]) -> list[str]:
         """Returns why any were refused. They don't hold up the others."""
-        job, form, valid, refused = self._job, form_of(self._job.task), [], []
+        ledger, form, valid, refused = self._ledger, form_of(self._ledger.task), [], []
         for reply, changes in replies:
             if changes is not None:
-                reply = reply._replace(id=job.records.id_now(reply.id, changes))
+                reply = reply._replace(id=ledger.records.id_now(reply.id, changes))
             try:
-                if reply.id not in job.records.asked and reply.id not in job.records.standing:
+                if reply.id not in ledger.records.asked and reply.id not in ledger.records.standing:
                     raise ValueError("this job has not asked about it")
                 if reply.value is not None:
-                    value = form.from_page(reply.value, job.shown(reply.id).text)
-                    reply = reply._replace(value=job.fitted(reply.id, value))
+                    value = form.from_page(reply.value, ledger.shown(reply.id).text)
+                    reply = reply._replace(value=ledger.fitted(reply.id, value))
                 valid.append(reply)
             except ValueError as fault:
                 refused.append(f"The answer for {reply.id!r:.80} was not stored: {fault}.")
         # An answer after an undo must find its question open again, so each kind is stored apart.
         for _, same_kind in itertools.groupby(valid, lambda reply: reply.kind):
-            job.answer(list(same_kind), live=True)
+            ledger.answer(list(same_kind), live=True)
         return refused
+
+
+def _with_guess(question: QuestionRecord, latest: list[Any] | None) -> QuestionRecord:
+    """A question may wait in the queue while better models are trained."""
+    if latest is None:
+        return question
+    guess, confidence, ranking = latest
+    return question._replace(guess=guess, confidence=confidence, ranking=ranking)

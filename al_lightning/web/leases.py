@@ -45,7 +45,7 @@ class Leases:
         return sum(_NEEDED[view] for _, view in self._seen.values())
 
     def renew(
-        self, visit: Visit, job: Ledger, offered: Sequence[QuestionRecord]
+        self, visit: Visit, ledger: Ledger, offered: Sequence[QuestionRecord]
     ) -> tuple[list[str], list[QuestionRecord]]:
         """The ids that the page keeps, and its new questions, taken in order from ``offered``."""
         now = time.monotonic()
@@ -58,10 +58,10 @@ class Leases:
         self._seen[visit.session] = now, visit.view
 
         def is_free(id_: str) -> bool:
-            rows = job.records.standing.get(id_, ())
+            rows = ledger.records.standing.get(id_, ())
             return id_ not in holders and all(row.annotator != visit.annotator for row in rows)
 
-        pending = {question.id for question in job.records.pending()}
+        pending = {question.id for question in ledger.records.pending()}
         kept = [id_ for id_ in dict.fromkeys(visit.holding) if id_ in pending and is_free(id_)]
         holders |= dict.fromkeys(kept, visit.session)
         free = [question for question in offered if is_free(question.id)]
@@ -69,7 +69,7 @@ class Leases:
         if visit.view == "one":
             new = free[: max(AHEAD - len(kept), 0)]
         elif visit.view == "grid" and not kept:
-            new = _grid(job, free)
+            new = _grid(ledger, free)
         holders |= {question.id: visit.session for question in new}
         if holders != self._holders:
             self._file.note_leases(holders)
@@ -77,9 +77,9 @@ class Leases:
         return kept, new
 
 
-def in_order(job: Ledger, pending: list[QuestionRecord], budget: int) -> list[QuestionRecord]:
+def in_order(ledger: Ledger, pending: list[QuestionRecord], budget: int) -> list[QuestionRecord]:
     """The oldest first, with the audit spread among the others, and done by half the budget."""
-    questions = job.records.questions
+    questions = ledger.records.questions
     if not (audit := sum(question.purpose == AUDIT for question in questions)):
         return pending
     gap = min(_AUDIT_GAP, max(budget - audit, 0) / 2 / audit)
@@ -100,11 +100,11 @@ def shows_guess(question: QuestionRecord) -> bool:
     return question.purpose == TRAIN and question.guess is not None
 
 
-def _grid(job: Ledger, free: list[QuestionRecord]) -> list[QuestionRecord]:
+def _grid(ledger: Ledger, free: list[QuestionRecord]) -> list[QuestionRecord]:
     """Questions that share a guess. Any due without one go first, or they would pile up."""
     if alone := [question for question in free[:GRID] if not shows_guess(question)]:
         return alone
     groups = defaultdict(list)
     for question in filter(shows_guess, free):
-        groups[job.task.target(question.guess)].append(question)
+        groups[ledger.task.target(question.guess)].append(question)
     return max(groups.values(), key=len, default=[])[:GRID]

@@ -88,35 +88,37 @@ class BrowserOracle(Oracle):
         return BrowserOracle.__name__
 
     @override
-    def open(self, job: Ledger) -> None:
-        assert job.store is not None
-        form_of(job.task)  # refuses a task that has none
-        if job.task.is_dense and job.shown(job.ids[job.pool[0]]).text is None:
+    def open(self, ledger: Ledger) -> None:
+        assert ledger.path is not None
+        form_of(ledger.task)  # refuses a task that has none
+        if ledger.task.is_dense and ledger.shown(ledger.ids[ledger.pool[0]]).text is None:
             raise ValueError(
                 "People can't tag an example without its text. Pass `texts` to `BrowserOracle`."
             )
         with ExitStack() as cleanup:
             if self.page is None:
-                self.page = self._serve(job.store.path)
+                self.page = self._serve(ledger.path)
                 cleanup.callback(self.__exit__)
-            elif self.page.store != job.store.path:
+            elif self.page.store != ledger.path:
                 raise ValueError(
                     f"The page shows {self.page.store}, but the data module's `store` is "
-                    f"{job.store.path}. Leave `store` out of the data module."
+                    f"{ledger.path}. Leave `store` out of the data module."
                 )
-            self.page.tell(ending=None, activity="Starting", share=None)
-            self._fit = _Fit(job, self.page, cleanup.pop_all())
+            self.page.tell(ending=None, is_trained=False, activity="Starting", share=None)
+            self._fit = _Fit(ledger, self.page, cleanup.pop_all())
 
     @override
     def close(self) -> None:
         fit, self._fit = self._fit, None
         if fit is not None:
             with fit.cleanup:
-                fit.page.tell(ending=self.ending(fit.job, fit.classes), activity=None, share=None)
+                fit.page.tell(
+                    ending=self.ending(fit.ledger, fit.classes), activity=None, share=None
+                )
 
-    def ending(self, job: Ledger, classes: list[int]) -> str | None:
+    def ending(self, ledger: Ledger, classes: list[int]) -> str | None:
         """What the page says after a fit that began with the identities ``classes``."""
-        if job.task.classes.identities != classes:
+        if ledger.task.classes.identities != classes:
             return "The classes have changed. Run again, with a model that has a logit for each."
         return "The run has ended."
 
@@ -132,12 +134,11 @@ class BrowserOracle(Oracle):
     @override
     def demand(self, backlog: Backlog) -> int:
         fit = self._running
-        pending, fit.is_training = fit.job.pending(), False
-        fit.page.tell(over_budget=max(len(pending) - backlog.open, 0))
+        fit.is_training = False
         count = fit.pace.demand(
             backlog._replace(open=fit.for_anyone(backlog)),
             needed=fit.page.needed,
-            answers=len(fit.job.records.answers),
+            answers=len(fit.ledger.records.answers),
             now=time.monotonic(),
         )
         if not backlog.open and not count:  # `wait` is not called
@@ -160,13 +161,13 @@ class BrowserOracle(Oracle):
             fit.begin_training()
             return False
         fit.page.tell(activity=None, share=None)
-        records = fit.job.records
+        records = fit.ledger.records
         unseen = (id_ for id_ in records.standing if id_ not in fit.noted)
         fit.note_examples(list(islice(unseen, _NOTED_AT_ONCE)))  # such as starting labels
         before = len(records.answers), len(records.class_changes), fit.page.needed
         for _ in range(_POLLS):
             time.sleep(_POLL_SECONDS)
-            fit.job.refresh()
+            fit.ledger.refresh()
             if (len(records.answers), len(records.class_changes), fit.page.needed) != before:
                 break
         return True
@@ -187,39 +188,38 @@ class BrowserOracle(Oracle):
 class _Fit:
     """What the oracle holds from ``open`` to ``close``."""
 
-    def __init__(self, job: Ledger, page: PageServer, cleanup: ExitStack) -> None:
-        assert job.store is not None
-        self.job, self.store, self.page, self.cleanup = job, job.store, page, cleanup
-        self.classes = job.task.classes.identities
-        self.pace = Pace(self.store.facts().get("timings"))
+    def __init__(self, ledger: Ledger, page: PageServer, cleanup: ExitStack) -> None:
+        self.ledger, self.page, self.cleanup = ledger, page, cleanup
+        self.classes = ledger.task.classes.identities
+        self.pace = Pace(ledger.metadata().timings)
         self.noted: set[str] = set()
         self.is_training = False
 
     def for_anyone(self, backlog: Backlog) -> int:
         """The open questions, less second opinions, which those at the page may all have given."""
-        return max(backlog.open - sum(q.purpose == RELABEL for q in self.job.pending()), 0)
+        return max(backlog.open - sum(q.purpose == RELABEL for q in self.ledger.pending()), 0)
 
     def begin_training(self) -> None:
         self.is_training = True
         self.pace.begin_training(time.monotonic())
         self.page.tell(activity="Training", share=None)
-        self.store.note(timings=self.pace.timings())
+        self.ledger.set_metadata(timings=self.pace.timings())
 
     def note_examples(self, ids: Iterable[str]) -> None:
         """Store what the page shows of each, since its server has no data set."""
-        job, new = self.job, {}
-        assert job.examples is not None
+        ledger, new = self.ledger, {}
+        assert ledger.examples is not None
         for id_ in ids:
             self.noted.add(id_)
-            if id_ not in job.ids or any(self.store.shown(id_)[:2]):
+            if id_ not in ledger.ids or any(ledger.stored_shown(id_)[:2]):
                 continue
-            new[id_] = shown = job.shown(id_)
-            if not any(shown) and (picture := job.examples.picture(job.ids.index(id_))):
+            new[id_] = shown = ledger.shown(id_)
+            if not any(shown) and (picture := ledger.examples.picture(ledger.ids.index(id_))):
                 picture.thumbnail(_PICTURE)
                 picture.save(content := io.BytesIO(), "WEBP", lossless=picture.width <= 128)
                 new[id_] = shown._replace(image=content.getvalue())
         if new:
-            self.store.note_shown(new)
+            ledger.set_shown(new)
 
 
 def _open_in_browser(url: str) -> None:

@@ -58,10 +58,9 @@ class PageServer:
 
         Args:
             **status: ``title``. ``activity``, what the run is doing, and ``share``, how much of
-                that is done. ``ending``, why no more questions are handed out. ``over_budget``, how
-                many of the last open questions the budget has no room for. ``layout``, which is
-                "table" if each line of a text is a column and its value. ``levels``, which are
-                those of ``open_image``. ``facts``, which the store learns only once a fit begins.
+                that is done. ``ending``, why the run has ended. ``is_trained``, whether the model
+                has learnt all answers. ``layout``, which is "table" if each line of a text is a
+                column and its value. ``levels``, which are those of ``open_image``.
         """
         with self._lock:
             if (new := self._status | status) != self._status:

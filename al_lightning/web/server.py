@@ -38,7 +38,7 @@ def main() -> None:
         except (OSError, LabelStoreError) as error:
             _write(error=str(error))
             return
-        # It brings SciPy, which would delay the link if loaded first, and all pages if on demand.
+        # Consensus needs SciPy, which would delay the link if loaded first, and all pages if later.
         threading.Timer(_SETTLED_SECONDS, importlib.import_module, ["al_lightning.quality"]).start()
         for line in sys.stdin:
             if (status := json.loads(line)) is None:

@@ -39,15 +39,6 @@ def test_the_audit_is_part_of_the_budget_is_never_trained_on_and_measures_each_r
     assert high - low < 0.4
 
 
-def test_skipped_audit_questions_are_replaced_and_a_larger_audit_is_topped_up():
-    data = {"oracle": Oracle(skips=range(0, 90, 4)), "store": "labels.db"}
-    run = Run(data=data, selection=PLAN).fit()
-    assert (len(run.data.labels), run.counts[-1]) == (32, 12)
-    run = Run(data=data, selection={"budget": 43, "audit": 25}).fit()
-    assert (len(run.data.labels), run.counts[-1]) == (43, 18)
-    assert len(set(data["oracle"].asked)) == len(data["oracle"].asked)
-
-
 def test_a_resumed_run_keeps_its_audit():
     unbroken = Run(ModelCheckpoint("saved", "{epoch}", save_top_k=-1), selection=PLAN).fit()
     resumed = Run(selection=PLAN | {"seed": 7}).fit(ckpt_path="saved/epoch=0.ckpt")
@@ -78,8 +69,6 @@ def test_people_get_the_audit_with_the_first_query_and_no_round_waits_for_it():
     assert "estimated_acc" in script()[0].metrics
 
 
-def test_an_audit_that_leaves_nothing_to_train_on():
+def test_an_audit_that_takes_the_whole_budget_is_refused_before_the_fit():
     with pytest.raises(ValueError, match="none of the budget of 10"):
         MaxiMinSelection(budget=10, query_size=5, audit=10)
-    with pytest.raises(ValueError, match="none of the pool of 90"):
-        Run(selection={"budget": 200, "audit": 90}).fit()

@@ -21,9 +21,9 @@ from al_lightning import (
     FileOracle,
     MaxiMinSelection,
 )
-from al_lightning.callbacks import rounds
-from al_lightning.callbacks.pool_view import PoolView
+from al_lightning.callbacks import job_client
 from al_lightning.cli import main
+from al_lightning.job.pool_view import PoolView
 from al_lightning.labels.ledger import Ledger
 from al_lightning.selectors import KernelMaxiMin, Pool
 from al_lightning.selectors.candidates import Candidates, Shortlist
@@ -137,13 +137,13 @@ def test_labels_are_judged_by_the_initial_weights_after_a_correction_and_a_check
         id_, label = next(iter(stored.values().items()))
     Path("fix.csv").write_text(f"id,label\n{id_},{(int(label) + 1) % 3}\n")
     main(["labels", "import", "labels.db", "fix.csv", "--correct"])
-    judged, evidence = [], PoolView.evidence
+    judged, evidence = [], PoolView.initial_features
 
     def noting(view, labels):
         judged.append(found := evidence(view, labels))
         return found
 
-    monkeypatch.setattr(PoolView, "evidence", noting)
+    monkeypatch.setattr(PoolView, "initial_features", noting)
     run(store="labels.db", budget=12, pseudo_labels=True).fit(ckpt_path="saved.ckpt")
     initial = Net().body(blobs(SIZE).tensors[0][:, :4])
     assert (judged[0][0].features[:, None] - initial).abs().amax(2).amin(1).max() < 1e-5
@@ -221,7 +221,7 @@ def test_candidates_are_suggested_once_when_embedding_takes_most_of_a_round(monk
     monkeypatch.setattr(time, "perf_counter", lambda: float(sum(map(len, model.embedded))))
     Run(model=model, data={"train": blobs(1000)}).fit()
     assert capsys.readouterr().out.count("`candidates=300`") == 1
-    monkeypatch.setattr(rounds, "_LONG_PASS", 2000)
+    monkeypatch.setattr(job_client, "_LONG_PASS", 2000)
     Run(model=model, data={"train": blobs(1000)}).fit()
     assert "candidates" not in capsys.readouterr().out
 

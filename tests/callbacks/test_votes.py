@@ -1,37 +1,23 @@
 """Several annotators in a real Trainer: votes, their consensus, second opinions and suspects."""
 
 import random
-from collections import Counter
 from pathlib import Path
 
 import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from al_lightning import Answer, NoisyOracle, Oracle, ReplayOracle
+from al_lightning import Answer, ReplayOracle
 from al_lightning.labels.ledger import Ledger, Reply
 from tests.cli.command import call
+from tests.job.kit import crowd
 from tests.kit import Run, blobs, module
 
 RELABEL = {"relabel": True, "budget": 120, "query_size": 20}
 
 
-def crowd(wrong, size=150, people=5):
-    draw = random.Random(0)
-    return [
-        (index, f"person {number}", (index + draw.choice([1, 2]) * (draw.random() < wrong)) % 3)
-        for index in range(size)
-        for number in draw.sample(range(people), people)
-    ]
-
-
 def fit(oracle, *callbacks, ckpt_path=None, store="labels.db", **selection):
     data = {"train": blobs(150), "oracle": oracle, "store": store, "batch_size": 64}
     return Run(*callbacks, data=data, selection=selection, max_epochs=1).fit(ckpt_path=ckpt_path)
-
-
-def stored_answers():
-    with Ledger.of_store("labels.db", "read") as job:
-        return job.records.answers
 
 
 def test_a_careful_annotator_outweighs_two_careless_ones_and_a_correction_overrules_all():
@@ -63,56 +49,11 @@ def test_a_careful_annotator_outweighs_two_careless_ones_and_a_correction_overru
     assert (int(disputed), other) in fit(panel, budget=90, query_size=45).model.seen[0]
 
 
-def test_second_opinions_count_against_the_budget_and_nobody_is_asked_twice():
-    run = fit(ReplayOracle(crowd(0.35)), **RELABEL)
-    answers = stored_answers()
-    assert len(answers) == len({(answer.id, answer.annotator) for answer in answers}) == 120
-    assert len(run.data.labels) == len({answer.id for answer in answers}) < 120
-    assert sum(len(record.queried) for record in run.selection.history) == 120
-
-
-def test_right_answers_get_next_to_no_second_opinions():
-    assert len(fit(ReplayOracle(crowd(0.0)), **RELABEL).data.labels) >= 117
-
-
-def test_an_oracle_that_would_repeat_itself_is_never_asked_again():
-    assert len(fit(NoisyOracle(blobs(150).tensors[1], rate=0.4), **RELABEL).data.labels) == 120
-
-
-def test_a_function_with_one_annotator_is_found_out_after_one_question():
-    noisy, asked = NoisyOracle(blobs(150).tensors[1], rate=0.4), Counter()
-
-    def alone(indices):
-        asked.update(indices)
-        return [Answer(label, annotator="llm") for label in noisy(indices)]
-
-    assert len(fit(alone, **RELABEL).data.labels) == 120
-    assert asked.total() <= 121
-
-
-def test_a_second_opinion_names_who_has_answered_and_a_skip_keeps_the_label():
-    class Service(Oracle):
-        def collect(self, questions):
-            repeats.extend(question for question in questions if question.answered_by)
-            return {
-                q.index: None
-                if q.answered_by
-                else Answer(noisy([q.index])[0], annotator=q.index % 2)
-                for q in questions
-            }
-
-    noisy, repeats = NoisyOracle(blobs(150).tensors[1], rate=0.4), []
-    data = fit(Service(), **RELABEL).data
-    assert repeats
-    assert all((q.answered_by, q.guess) == ((str(q.index % 2),), None) for q in repeats)
-    assert len({question.index for question in repeats}) == len(repeats)
-    assert (len(data.labels), data.skipped_indices) == (120, [])
-
-
 def test_a_run_with_second_opinions_resumes_to_the_unbroken_one():
     saver = ModelCheckpoint("saved", "{epoch}", save_top_k=-1)
     unbroken = fit(ReplayOracle(crowd(0.35)), saver, store=None, **RELABEL)
     resumed = fit(ReplayOracle(crowd(0.35)), ckpt_path="saved/epoch=3.ckpt", store=None, **RELABEL)
+    assert sum(len(record.queried) for record in unbroken.selection.history) == 120
     assert resumed.data.labels == unbroken.data.labels
     assert resumed.model.seen[5] == unbroken.model.seen[5]
 

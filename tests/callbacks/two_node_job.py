@@ -13,7 +13,7 @@ from torch.distributed import fsdp
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveLearning, selectors
-from al_lightning.callbacks.shares import Shares
+from al_lightning.callbacks.model import DistributedModel
 from tests.callbacks import test_tasks
 from tests.kit import Net, Oracle, Run, Validated, blobs
 
@@ -75,8 +75,8 @@ def sharding():
 
 
 if __name__ == "__main__":
-    fetched, serve = [], Shares.serve
-    Shares.serve = lambda self, indices: fetched.append(len(indices)) or serve(self, indices)
+    fetched, send = [], DistributedModel._send_rows
+    DistributedModel._send_rows = lambda *given: fetched.append(len(given[-1])) or send(*given)
     found = {"whole": picks("whole", strategy="ddp", num_nodes=2), "fetched": sum(fetched)}
     found |= {name: picks(name, strategy="ddp", num_nodes=2) for name in JOBS if name != "whole"}
     found |= task_picks(strategy="ddp", num_nodes=2)

@@ -223,11 +223,11 @@ def test_a_round_on_a_large_pool_reads_only_its_candidates(monkeypatch, capsys):
     monkeypatch.setattr(stored, "MOST_BYTES", 50)
     monkeypatch.setattr(stored.StoredRows, "read", spy)
     for name, size in {
-        "job.LARGE_POOL": 99,
-        "job._CANDIDATES": 50,
-        "recording.LARGE_POOL": 99,
+        "job.candidates.LARGE_POOL": 99,
+        "job.candidates._USUAL_CANDIDATES": 50,
+        "cli.recording.LARGE_POOL": 99,
     }.items():
-        monkeypatch.setattr(f"al_lightning.cli.{name}", size)
+        monkeypatch.setattr(f"al_lightning.{name}", size)
     monkeypatch.setattr("al_lightning.cli.recording._MOST_PREDICTED", 99)
     call(f"{EMBEDDINGS} data.path=x.npy")
     assert len(rows_read) < 17_500  # most of them give the features' mean

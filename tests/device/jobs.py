@@ -130,7 +130,7 @@ def test_a_loss_of_the_user_s_own_that_ignores_a_class():
     x, y = test_dense_targets.pictures()
     model = test_tasks.Module(test_tasks.UNet(4), test_dense_targets.Declared())
     run = fit(model=model, data=ActiveDataModule(TensorDataset(x, y), task="segmentation"))
-    assert run.data.al_link.job().task.settings["ignore"] == 3
+    assert run.data.al_link.snapshot().task.settings["ignore"] == 3
 
 
 PRIOR = torch.eye(3).repeat(30, 1) * 0.7 + 0.1

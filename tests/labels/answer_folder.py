@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.session import exchange
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import TRAIN, QuestionRecord, Shown
 from al_lightning.labels.store import LabelStore
-from al_lightning.oracles.base import ask
 from al_lightning.oracles.files import FileOracle
 from al_lightning.tasks import TASKS, Classification
 from al_lightning.tasks.base import Example
@@ -77,7 +78,7 @@ class Folder:
             (oracle := FileOracle(self.path)).open(job)
             query = job.next_query()
             job.pose([QuestionRecord(id_, query, 0, guess=guess, purpose=purpose) for id_ in ids])
-            ask(oracle, job, job.pending())
+            exchange(LabelingJob.of_ledger(job), oracle)
         return [str(warning.message) for warning in caught]
 
     def run(self):

@@ -35,5 +35,5 @@ def test_no_object_is_kept_for_an_example():
 def test_a_store_follows_the_ids_of_the_latest_run():
     with LabelStore("labels.db", "write") as store:
         for ids in (Ids(2, ["b", "a"]), Ids(2, ["a", "c"]), Ids(3, range(3)), Ids(2, [1, 2])):
-            store.note_ids(ids)
+            store.set_ids(ids)
             assert list(store.ids()) == sorted(ids)

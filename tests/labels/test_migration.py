@@ -27,7 +27,7 @@ def content(mode):
     with Ledger.of_store("labels.db", mode) as job:
         tables = job.records.tables()
         tables["class_changes"] = [change[:4] for change in tables["class_changes"]]
-        return tables, sorted(job.ids), job.store.fingerprints()
+        return tables, sorted(job.ids), job.fingerprints()
 
 
 def fullest():

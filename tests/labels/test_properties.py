@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from al_lightning.job.job import LabelingJob
+from al_lightning.job.session import exchange
 from al_lightning.labels.data_changes import redrawn_audit
 from al_lightning.labels.ids import Ids, content_hash
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import CORRECTION, QuestionRecord, Records, Shown
 from al_lightning.labels.store import LabelStore
-from al_lightning.oracles.base import ask
 from al_lightning.oracles.files import FileOracle
 from al_lightning.tasks import Classification
 from tests import spreadsheets
@@ -90,7 +91,7 @@ def test_any_label_survives_every_format(task, seed):
             with folder.training(names) as job:
                 (oracle := FileOracle(way)).open(job)
                 job.pose([QuestionRecord(id_, 0, 0, guess=own) for id_, own in values.items()])
-                ask(oracle, job, job.pending())
+                exchange(LabelingJob.of_ledger(job), oracle)
             if way == "copied":
                 spreadsheets.fill(f"{way}/round-000.csv", lambda row: row["guess"])
             else:
@@ -140,7 +141,7 @@ class World:
             new, query = self.rng.sample(sorted(free), min(count, len(free))), job.next_query()
             assert not {self.rows[id_] for id_ in new} & {text for *_, text in self.shown}
             job.pose([QuestionRecord(id_, query, 0) for id_ in new])
-            ask(oracle, job, job.pending())
+            exchange(LabelingJob.of_ledger(job), oracle)
             self.shown += [(query, id_, self.rows[id_]) for id_ in new]
             labels = {
                 self.rows[i]: job.task.spell(v) for i, v in job.values().items() if i in job.ids

@@ -148,7 +148,7 @@ def test_bad_input_is_named(votes, options, message):
 def test_it_needs_no_torch():
     script = (
         "import sys; sys.modules['torch'] = None\n"
-        "from al_lightning.quality import audit, consensus, forecast\n"
+        "from al_lightning.quality import audit, consensus\n"
         "print(consensus([[0, 0, 1]], num_classes=2).probabilities.argmax())"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -41,8 +41,8 @@ def make_store(
                 for id_, guess in zip(ids[:count], guesses, strict=False)
             ]
         )
-        store.note_shown(shown)
-        store.note(settings={"budget": 50})
+        store.set_shown(shown)
+        store.set_metadata(settings={"budget": 50})
     return path
 
 

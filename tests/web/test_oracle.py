@@ -69,7 +69,7 @@ def test_questions_that_were_chosen_before_a_round_get_its_guesses(tmp_path):
 
     def has_guesses():
         with LabelStore(oracle.store, "read") as store:
-            return "guesses" in store.facts()
+            return store.metadata().guesses
 
     class AllAtOnce(BrowserOracle):
         def demand(self, backlog):

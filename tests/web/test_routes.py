@@ -142,7 +142,7 @@ def test_the_audit_is_spread_out_in_order_and_shows_no_guess(serve):
         audit = [f"e{n}" for n in (97, 91, 99, 95)]
         job.pose([QuestionRecord(id_, 0, 0, None, 1, 0.9, AUDIT, 0.1, [2]) for id_ in audit])
         job.pose([QuestionRecord(f"e{n}", 1, 0, guess=0) for n in range(20)])
-        job.store.note_shown(dict.fromkeys(job.records.asked, ("a text", None, None)))
+        job.set_shown(dict.fromkeys(job.records.asked, ("a text", None, None)))
     seen = server.person().label(lambda id_: 0, count=24)
     places = {at: question for at, question in enumerate(seen) if question["purpose"] == AUDIT}
     assert [question["id"] for question in places.values()] == audit
@@ -164,7 +164,8 @@ def test_a_second_opinion_goes_to_someone_else_without_a_guess(serve):
 
 def test_nothing_is_handed_out_past_the_budget_or_the_end(serve):
     server = serve()
-    server.labeling.status = {"over_budget": 10}
+    with server.job() as job:
+        job.set_metadata(settings={"budget": 2})
     assert [each["id"] for each in server.person().sync()["questions"]] == ["e0", "e1"]
     server.labeling.status = {"ending": "Done."}
     assert server.person().sync()["questions"] == []
@@ -233,7 +234,7 @@ def test_a_new_class_brings_back_skips_and_lookalikes(serve):
         earlier = {"e0": None, "e1": 0, "e2": 1}
         job.add(answers=[AnswerRecord(*pair, 0, "file", time=LONG_AGO) for pair in earlier.items()])
         server.post("classes", {"action": "add", "names": ["wolf"]})
-        job.store.note(lookalikes={"3": ["e2", "e77"]})
+        job.set_metadata(lookalikes={"3": ["e2", "e77"]})
         assert server.listed("revisit") == ["e0", "e2"]
         job.add(answers=[AnswerRecord("e0", None, 0, "page", "correction", time="2999-01-01")])
     assert server.listed("revisit") == ["e2"]
@@ -257,16 +258,15 @@ def test_class_changes_keep_answers_and_show_in_the_history(serve):
     assert (refusal.status_code, "already a class 'dog'" in refusal.text) == (400, True)
 
 
-def test_progress_has_the_estimate_and_a_forecast(serve):
+def test_progress_has_the_estimate(serve):
     server = serve()
     with server.job() as job:
-        for number, value in enumerate([0.70, 0.77, 0.80, 0.82, float("nan")]):
+        for number, value in enumerate([0.70, 0.77, 0.80, float("nan"), 0.82]):
             metrics = {"estimated_acc": value, "estimated_acc_low": value - 0.03}
             metrics["estimated_acc_high"] = value + 0.03
             job.record_round(RoundRecord(number, 50 * number + 50, metrics, []))
     progress = server.get("progress").json
-    assert [point["labeled"] for point in progress["points"]] == [50, 100, 150, 200]
-    assert progress["forecast"]["labels"] == 400
+    assert [point["labeled"] for point in progress["points"]] == [50, 100, 150, 250]
     assert server.person().sync()["latest"]["low"] == pytest.approx(0.79)
 
 

@@ -14,7 +14,7 @@ from al_lightning.formats.tables import Table, read_table
 from al_lightning.formats.text import WORKBOOK_SUFFIXES, FileFaults, ForeignFile, read_lines
 from al_lightning.labels.files import label_studio, one_column
 from al_lightning.labels.files.ballot import AnswerFile, Ballot, Entry
-from al_lightning.labels.files.class_history import ClassHistory, query_classes
+from al_lightning.labels.files.class_history import ClassHistory
 from al_lightning.labels.files.controls import CONFIG_NAME, Given, Typed, control_of, placed
 from al_lightning.labels.files.folder import ANSWER_SUFFIXES, TASKS_SUFFIX, is_query_file, query_of
 from al_lightning.labels.files.id_history import IdHistory
@@ -48,7 +48,7 @@ class AnswerReader:
         self.flat_export: Path | None = None
         self._ledger, self._task, self._unknown_id = ledger, ledger.task, unknown_id
         self._imports: dict[str, list[ImportRecord]] = defaultdict(list)
-        for row in ledger.store.imports() if ledger.store else ():
+        for row in ledger.imports():
             self._imports[row.id].append(row)
         self._moves = IdHistory(ledger, ids, self._imports)
         self._every_id, self._ids = ids, Names(self._moves if ledger.records.data_changes else ids)
@@ -98,8 +98,7 @@ class AnswerReader:
                 raise FileFaults(self.faults)
             spoilt = {*self._bad.values()}
             stored = self._ledger.answer([reply for reply in replies if reply.id not in spoilt])
-            if self._ledger.store is not None:
-                self._ledger.store.add(imports=[row for row in imports if row.id not in spoilt])
+            self._ledger.add(imports=[row for row in imports if row.id not in spoilt])
         if self.faults:
             raise FileFaults([*self.faults, "The answers about the other examples were kept."])
         self._remark_on_unanswered(self._ledger, {*self._ledger.values()})
@@ -122,7 +121,7 @@ class AnswerReader:
         self, entries: dict[str, list[Entry]], history: dict[str, list[AnswerRecord]]
     ) -> set[Path]:
         """The files in the answers folder in which someone has changed a vote that was stored."""
-        folder = self._ledger.store and self._ledger.store.path.parent
+        folder = self._ledger.path and self._ledger.path.parent
         changed = {
             entry.source.path
             for id_, own in entries.items()
@@ -421,7 +420,7 @@ class AnswerReader:
         self, ledger: Ledger, history: dict[str, list[AnswerRecord]], correct: bool
     ) -> dict[str, list[Entry]]:
         """The entries to look at, with their values, and with one spelling for each person."""
-        written, name_of = query_classes(ledger), self._annotators(ledger)
+        written, name_of = ledger.metadata().query_classes, self._annotators(ledger)
         entries = defaultdict(list)
         for entry in self._entries:
             name, rows = name_of.get(entry.annotator), history.get(entry.id, [])

@@ -14,19 +14,12 @@ from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Value
 from al_lightning.tasks.classes import Classes
 
-_FACT = "query_classes"  # for each query file, how many class changes preceded it
-
 
 def note_query(ledger: Ledger, query: int) -> None:
     """Record which classes there are when a query's file is written."""
-    if ledger.store is not None:
-        with ledger.changing():
-            noted = {str(query): len(ledger.task.classes.changes)} | query_classes(ledger)
-            ledger.store.note(**{_FACT: noted})
-
-
-def query_classes(ledger: Ledger) -> dict[str, int]:
-    return ledger.store.facts().get(_FACT, {}) if ledger.store else {}
+    with ledger.changing():
+        noted = {str(query): len(ledger.task.classes.changes)} | ledger.metadata().query_classes
+        ledger.set_metadata(query_classes=noted)
 
 
 class ClassHistory:

@@ -159,6 +159,15 @@ class Classification(Task):
         return float(number) if isinstance(own, float) and keep_type else number
 
     @override
+    def as_outputs(self, given: Tensor) -> Tensor:
+        if given.min() >= 0 and given.max() <= 1:  # they may be probabilities
+            if given.shape[1] == 1:
+                given = given.logit(1e-7)
+            elif (given.sum(dim=1) - 1).abs().max() < 0.02:
+                given = given.clamp(min=1e-30).log()
+        return super().as_outputs(as_logits(given) if len(self.classes) == 2 else given)
+
+    @override
     def pool(
         self,
         features: Tensor,

@@ -116,6 +116,11 @@ class MultiLabel(Task):
         return [int(number in target) for number in range(size)]
 
     @override
+    def as_outputs(self, given: Tensor) -> Tensor:
+        are_probabilities = given.min() >= 0 and given.max() <= 1
+        return super().as_outputs(given.logit(1e-7) if are_probabilities else given)
+
+    @override
     def pool(
         self,
         features: Tensor,

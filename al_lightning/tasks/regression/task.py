@@ -32,8 +32,8 @@ _LARGEST = 3.4e38  # what float32 holds
 class Regression(Task):
     name, metric, lower_is_better = "regression", "rmse", True
     expected = "a number for each of the model's outputs"
-    label_keys = ("value", "score")
     fewest_classes, has_classes = 1, False
+    label_keys, default_classes = ("value", "score"), ("label",)
 
     @override
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:

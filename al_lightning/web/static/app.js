@@ -59,11 +59,12 @@ function drawFrame() {
     : "Every answer is saved.";
   say("cut-off", fault ? `${fault} ${held}` : "");
   if (!job) return;
-  const { status, latest, labeled, budget } = job;
+  const { status, latest, spent, budget } = job;
   say("title", status.title ?? "al-lightning");
   document.title = status.title ? `${status.title} · al-lightning` : "al-lightning";
-  say("count", budget ? `${number(labeled)} of ${plural(budget, "label")}` : plural(labeled, "label"));
-  byId("budget").value = budget ? labeled / budget : 0;
+  const unit = job.counts_answers ? "answer" : "label";
+  say("count", budget ? `${number(spent)} of ${plural(budget, unit)}` : plural(spent, unit));
+  byId("budget").value = budget ? spent / budget : 0;
   const { title, format, range } = measure(job.metric);
   const interval = latest?.low == null ? "" : ` (${range(latest)})`;
   say("measure", latest ? `${title} ${format(latest.value)}${interval}` : "");

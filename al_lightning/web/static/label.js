@@ -59,7 +59,7 @@ export class LabelView {
     this.#shown = shown;
     if (!isGrid) queue.slice(0, 4).forEach((question) => this.#example(question, "large"));
 
-    const waiting = !shown.length && [job.status, job.open, job.labeled, job.lists, fault, this.#paused];
+    const waiting = !shown.length && [job.status, job.open, job.labeled, job.reason, job.lists, fault, this.#paused];
     const name = isGrid && spell(job, shown[0].guess);
     const state = JSON.stringify([shown.map(({ id }) => id), name, waiting, Boolean(fault)]);
     if (state !== this.#drawn) {
@@ -164,11 +164,10 @@ export class LabelView {
     const note = (...text) => h("p.note", null, ...text);
     if (this.#paused) return notice("Paused", note("Your questions went back to the queue. Press a key or tap to go on."));
     if (fault) return notice("Waiting for the server", note("Labelling goes on here as soon as it is back."));
-    const isSpent = job.budget !== null && job.labeled >= job.budget && !job.open;
-    if (ending || isSpent) {
+    if (ending || job.reason) {
       const toReview = Object.values(job.lists).some(Boolean);
       return notice(`${plural(job.labeled, "label")} in all`,
-        note(ending ?? "That is the whole budget. The model is training on them."),
+        note(ending ?? `${job.reason} The model is training.`),
         h("div.actions", null,
           h("a.button.primary", { href: "#progress" }, "See how good the model is"),
           toReview && h("a.button", { href: "#review" }, "Review doubtful labels")));

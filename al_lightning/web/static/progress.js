@@ -39,7 +39,7 @@ export class ProgressView {
     const progress = await request("progress").catch(() => null); // the banner tells of a fault
     const { job } = this.#connection;
     const width = this.element.clientWidth;
-    const state = JSON.stringify([progress, job.classes, job.skipped, job.budget, width]);
+    const state = JSON.stringify([progress, job.classes, job.skipped, job.spent, job.budget, width]);
     if (!progress || state === this.#drawn) return;
     this.#drawn = state;
     const plot = h("div.plot");
@@ -56,21 +56,20 @@ export class ProgressView {
 
 const section = (title, content, style = "") => h(`section.card${style}`, null, h("h2", null, title), content);
 
-function figures(job, { points, metric, forecast, audited, rounds }) {
+function figures(job, { metric, audited, rounds }) {
   const figure = (heading, value, note) =>
     h("section.card.figure", null, h("h2", null, heading), h("b", null, value), h("p.note", null, note));
   const { title, format, range } = measure(metric);
-  const last = points.at(-1);
+  const last = job.latest;
   const basis = !last
     ? "It takes a trained round, and either a test set or an audit."
     : last.low === null
       ? `After training on ${plural(last.labeled, "label")}.`
       : `${range(last)} with 95% confidence. Measured on random examples kept out of training: ${number(audited)} so far.`;
   return h("div.figures.wide", null,
-    figure("Labels", [number(job.labeled), job.budget !== null && h("small", null, ` of ${number(job.budget)}`)],
+    figure(job.counts_answers ? "Answers" : "Labels", [number(job.spent), job.budget !== null && h("small", null, ` of ${number(job.budget)}`)],
       `${number(job.skipped)} skipped · ${plural(rounds, "round")}${job.pool ? ` · ${plural(job.pool, "example")}` : ""}`),
-    figure(title, last ? format(last.value) : "–", basis),
-    forecast && figure("With twice the labels", range(forecast), `A forecast for ${number(forecast.labels)} training labels.`));
+    figure(title, last ? format(last.value) : "–", basis));
 }
 
 function balance(classes) {
@@ -97,16 +96,16 @@ function ticks(low, high, count, finest) {
   return Array.from({ length: Math.ceil(high / step - 1e-9) - first + 1 }, (_, at) => (first + at) * step);
 }
 
-function curve({ points, forecast, metric }, width) {
+function curve({ points, metric }, width) {
   const { title, isShare, format, range } = measure(metric);
   const [height, left, right, top, bottom] = [280, isShare ? 42 : 60, 18, 10, 44];
   const last = points.at(-1);
-  const levels = [...points, forecast ?? {}].flatMap(({ value, low, high }) => [value, low, high]).filter(Number.isFinite);
+  const levels = points.flatMap(({ value, low, high }) => [value, low, high]).filter(Number.isFinite);
   const [lowest, highest] = [Math.min(...levels), Math.max(...levels)];
   const margin = isShare ? 0.02 : 0.02 * highest || 1;
   const ceiling = isShare && highest <= 1 ? 1 : Infinity;
   const ys = ticks(Math.max(lowest - margin, 0), Math.min(highest + margin, ceiling), 5, isShare ? 0.01 : 0);
-  const xs = ticks(0, forecast?.labels ?? Math.max(1, ...points.map(({ labeled }) => labeled)), width < 420 ? 4 : 6, 1);
+  const xs = ticks(0, Math.max(1, ...points.map(({ labeled }) => labeled)), width < 420 ? 4 : 6, 1);
   const x = (labels) => left + ((width - left - right) * labels) / xs.at(-1);
   const y = (level) => top + ((height - top - bottom) * (ys.at(-1) - level)) / (ys.at(-1) - ys[0]);
   const through = (pairs) => `M${pairs.map(([labels, level]) => `${x(labels)},${y(level)}`).join("L")}`;
@@ -120,9 +119,6 @@ function curve({ points, forecast, metric }, width) {
     h("text", { x: (left + width - right) / 2, y: height - 4, "text-anchor": "middle" }, "Training labels"),
     last.low !== null && h("path.band", { d: `${through([...along("high"), ...along("low").reverse()])}Z` }),
     last.low !== null && h("path.interval", { d: through([[last.labeled, last.low], [last.labeled, last.high]]) }),
-    forecast && h("path.forecast", {
-      d: `${through([[last.labeled, last.value], [forecast.labels, forecast.high], [forecast.labels, forecast.low]])}Z`,
-    }, h("title", null, `Forecast: ${range(forecast)}`)),
     h("path.curve", { d: through(along("value")) }),
     points.map(({ labeled, value }) => h("circle", { cx: x(labeled), cy: y(value), r: points.length > 30 ? 2 : 3.5 },
       h("title", null, `${plural(labeled, "label")}: ${format(value)}`))));

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from al_lightning._checks import check_choice, check_count
-from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,18 @@ class Round:
     suspects: list[int]
 
 
-def history(job: Ledger, last_round: int) -> list[Round]:
+def history(ledger: Snapshot, last_round: int) -> list[Round]:
     """The records up to ``last_round``, those of earlier runs on the same store included."""
-    ids = job.ids
+    ids = ledger.ids
     return [
         Round(
             number,
             record.labeled,
-            list(map(ids.index, job.picks(number))),
+            list(map(ids.index, ledger.picks(number))),
             dict(record.metrics),
             [ids.index(suspect.id) for suspect in record.suspects if suspect.id in ids],
         )
-        for number, record in sorted(job.records.rounds.items())
+        for number, record in sorted(ledger.records.rounds.items())
         if number <= last_round
     ]
 

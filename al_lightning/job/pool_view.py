@@ -3,19 +3,14 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from lightning.pytorch import Trainer
+from torch import Tensor
 
-from al_lightning.callbacks import distributed
-from al_lightning.callbacks.scope import SomeCandidates, WholePool
-from al_lightning.callbacks.shares import Shares
-from al_lightning.data.examples import Examples
-from al_lightning.features.embedder import Embedder
 from al_lightning.features.embedding import Embedding, joined
+from al_lightning.job.candidates import SomeCandidates, WholePool
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import TRAIN
 from al_lightning.propagation.prior import check_prior
@@ -28,15 +23,32 @@ from al_lightning.tasks.base import Target
 _SAMPLE = 2048  # unlabelled examples that help to judge the labels
 
 
-class PoolView:
-    """Passes over the pool at most once for each model. Every rank must call every method.
+class Model(Protocol):
+    """What a job needs of the model that is being trained. Indices are ascending."""
 
-    Embeddings exist on rank 0 alone. The other ranks get None, and hold their share of the
-    features, which rank 0 can read while they wait in ``shares.serve``.
+    @property
+    def has_initial_weights(self) -> bool:
+        """Whether ``embed`` gives what ``embed_untrained`` would."""
+
+    def embed(self, indices: np.ndarray, description: str, seed: int | None) -> Embedding | None:
+        """Embed more examples, and return all since ``forget``. ``seed`` is that of any dropout."""
+
+    def embed_untrained(self, indices: np.ndarray, description: str) -> Embedding | None: ...
+
+    def predict(self, embedding: Embedding, rows: Any) -> Any:
+        """What the task's ``guesses`` and ``estimate`` take, for some rows of ``embedding``."""
+
+    def reseed(self, seed: int) -> None:
+        """Called before each query, so that random augmentation is the same in a resumed run."""
+
+    def forget(self) -> None: ...
+
+
+class PoolView:
+    """Passes over the pool at most once for each model.
 
     Args:
-        task: The task as the model knows it. The job's own changes with its classes.
-        untrained: Puts the initial weights in place, and says whether they had to be.
+        task: The task as the model knows it. The ledger's own changes with its classes.
         scope: Says which examples to embed.
 
     Attributes:
@@ -44,71 +56,67 @@ class PoolView:
         seconds: How long the latest model's passes have taken.
     """
 
-    def __init__(
-        self,
-        trainer: Trainer,
-        embedder: Embedder,
-        job: Ledger,
-        task: Task,
-        untrained: Callable[[], AbstractContextManager[bool]],
-        scope: WholePool,
-    ) -> None:
-        self.task, self.job, self.scope = task, job, scope
-        self.shares, self.seconds = Shares(trainer, embedder), 0.0
+    def __init__(self, model: Model, ledger: Ledger, task: Task, scope: WholePool) -> None:
+        self.model, self.ledger, self.task, self.scope = model, ledger, task, scope
         self.trained_on: Mapping[int, Target] | None = None
-        self._trainer, self._embedder, self._untrained = trainer, embedder, untrained
+        self.seconds = 0.0
         self._dropout_seed: int | None = None
+        self._latest: Embedding | None = None
         self._initial: Embedding | None = None
-        self._embedded_initially = np.empty(0, dtype=np.int64)
-
-    def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
-        """Called once, before any label is bought."""
+        self._embedded = self._embedded_initially = np.empty(0, dtype=np.int64)
 
     @property
     def is_outdated(self) -> bool:
         """Whether classes have been added or merged since the model was made."""
-        return self.job.task.classes.identities != self.task.classes.identities
+        return self.ledger.task.classes.identities != self.task.classes.identities
 
-    def note_training(self, round_: int, labels: Mapping[int, Target], seed: int) -> None:
+    def set_trained(self, round_: int, labels: Mapping[int, Target], seed: int) -> None:
         self.trained_on, self.seconds, self._dropout_seed = labels, 0.0, seed
         self.scope.move_to(round_)
 
     def forget(self) -> None:
         """Free the embedding, since the model is about to change."""
-        self.shares.clear()
+        self._latest, self._embedded = None, self._embedded[:0].copy()
+        self.model.forget()
 
     def embed(self, indices: np.ndarray, description: str) -> Embedding | None:
         """The rows of the ascending ``indices``. What the last pass held is not embedded again."""
-        shares, started = self.shares, time.perf_counter()
-        if len(new := indices[~np.isin(indices, shares.indices)]):
+        started = time.perf_counter()
+        if len(new := indices[~np.isin(indices, self._embedded)]):
             if self.scope.is_whole:  # adding to the whole pool would copy it
                 new = indices
                 self.forget()
-            shares.add(new, description, self._dropout_seed)
+            self._latest = self.model.embed(new, description, self._dropout_seed)
+            self._embedded = np.union1d(self._embedded, new) if len(self._embedded) else new
             self.seconds += time.perf_counter() - started
-            self._warn_of_dropped(new)
-        return _among(shares.embedding, indices)
+            if self._latest is not None and len(dropped := new[~self._latest.holds(new)]):
+                warnings.warn(
+                    f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, "
+                    "so they are not asked about.",
+                    stacklevel=2,
+                )
+        return _among(self._latest, indices)
 
     def whole(self) -> Embedding | None:
         """Every example in the scope that is not skipped."""
         whole = self.embed(self.scope.indices(), "Embedding the pool")
-        return whole and whole.only(~np.isin(whole.indices, self.job.skipped()))
+        return whole and whole.only(~np.isin(whole.indices, self.ledger.skipped()))
 
     def representative(self) -> tuple[Embedding | None, int | None]:
         """The labelled examples with all others, or with a uniform sample and the pool's size."""
-        whole, job = self.whole(), self.job
+        whole, ledger = self.whole(), self.ledger
         if (draw := self.scope.draw) is None:
             return whole, None
-        labeled = list(job.labels())
+        labeled = list(ledger.labels())
         indices = np.union1d(draw.uniform, np.array(labeled, dtype=np.int64))
-        return _among(whole, indices), len(labeled) + len(job.unlabeled())
+        return _among(whole, indices), len(labeled) + len(ledger.unlabeled())
 
     def trainable(self) -> Embedding | None:
         """The whole, less the audit, which neither selection nor training may see."""
         whole = self.whole()
         return whole and whole.only(~np.isin(whole.indices, self._audit()))
 
-    def evidence(self, labels: Mapping[int, Target]) -> tuple[Pool, dict[str, int]] | None:
+    def initial_features(self, labels: Mapping[int, Target]) -> tuple[Pool, dict[str, int]] | None:
         """The labelled examples and a sample of the rest, as the untrained model sees them.
 
         Features that were trained on a label agree with it, so only these can judge it. The second
@@ -119,26 +127,15 @@ class PoolView:
         labeled = np.array(list(labels), dtype=np.int64)
         indices = np.union1d(np.setdiff1d(self.scope.sample(_SAMPLE), self._audit()), labeled)
         if len(new := np.setdiff1d(indices, self._embedded_initially)):
-            shares = Shares(self._trainer, self._embedder)
-            with self._untrained():
-                shares.add(new, "Checking the labels")
-            self._keep_initial(shares, new)
-            shares.clear()
+            self._keep_initial(self.model.embed_untrained(new, "Checking the labels"), new)
         if self._initial is None or not self._initial.features.isfinite().all():
             return None
         embedding = self._initial.only(np.isin(self._initial.indices, indices))
         held = labeled[embedding.holds(labeled)]
-        ids = map(self.job.ids.__getitem__, held.tolist())
+        ids = map(self.ledger.ids.__getitem__, held.tolist())
         return self.pool(embedding, labels), dict(
             zip(ids, embedding.rows_of(held).tolist(), strict=True)
         )
-
-    def predictions(self, embedding: Embedding, rows: Any) -> Any:
-        """On rank 0. The pool pass keeps nothing of single tokens or pixels, so these run again."""
-        if self.task.is_dense:
-            return self._embedder.predict(embedding.indices[rows])
-        assert embedding.outputs is not None
-        return embedding.outputs[rows]
 
     def for_selection(self, count: int = 0) -> tuple[Embedding | None, bool]:
         """What the selector should see, and whether its outputs are good for a guess.
@@ -158,13 +155,8 @@ class PoolView:
         if not isinstance(scope, SomeCandidates) or not scope.is_new():
             return
         indices = np.union1d(scope.drawn().indices, np.array(list(labels), dtype=np.int64))
-        embedding = self.embed(indices, "Embedding the pool")
-
-        def note() -> None:
-            if embedding is not None:
-                scope.remember(self.pool(embedding, labels, scope.asked_next()), embedding.indices)
-
-        self.shares.on_rank_zero(note)
+        if (embedding := self.embed(indices, "Embedding the pool")) is not None:
+            scope.remember(self.pool(embedding, labels, scope.asked_next()), embedding.indices)
 
     def forget_untrained(self) -> None:
         """The initial weights have been replaced."""
@@ -181,7 +173,7 @@ class PoolView:
         pass
 
     def pool(self, embedding: Embedding, labels: Mapping[int, Target], pending: Any = ()) -> Pool:
-        """On rank 0, ``embedding`` with those of the ``labels`` and ``pending`` that it holds."""
+        """``embedding`` with those of the ``labels`` and ``pending`` that it holds."""
         held = np.array(list(labels), dtype=np.int64)[embedding.holds(list(labels))].tolist()
         waiting = np.array(pending, dtype=np.int64)[embedding.holds(pending)]
         return self.task.pool(
@@ -194,44 +186,32 @@ class PoolView:
         )
 
     def _audit(self) -> list[int]:
-        ids = self.job.ids
-        return [ids.index(id_) for id_ in self.job.records.audit if id_ in ids]
+        ids = self.ledger.ids
+        return [ids.index(id_) for id_ in self.ledger.records.audit if id_ in ids]
 
     def _lacks(self, embedding: Embedding | None, count: int) -> bool:
         if self.scope.is_whole:
             return False
-        job = self.job
-        taken = [*job.labels(), *(job.ids.index(question.id) for question in job.pending())]
+        ledger = self.ledger
+        taken = [
+            *ledger.labels(),
+            *(ledger.ids.index(question.id) for question in ledger.pending()),
+        ]
         left = 0 if embedding is None else int((~np.isin(embedding.indices, taken)).sum())
-        return distributed.on_rank_zero(self._trainer, lambda: left < count)
+        return left < count
 
     def _keep_sample(self) -> None:
-        """What ``evidence`` would embed is in this pass, unless it had a checkpoint's weights."""
+        """What ``initial_features`` would embed is in this pass, unless it had trained weights."""
         sample = self.scope.sample(_SAMPLE)
-        new = np.setdiff1d(sample[np.isin(sample, self.shares.indices)], self._embedded_initially)
-        if len(new):
-            with self._untrained() as was_trained:
-                if not was_trained:
-                    self._keep_initial(self.shares, new)
+        new = np.setdiff1d(sample[np.isin(sample, self._embedded)], self._embedded_initially)
+        if len(new) and self.model.has_initial_weights:
+            self._keep_initial(_among(self._latest, new), new)
 
-    def _keep_initial(self, shares: Shares, indices: np.ndarray) -> None:
-        def add() -> None:
-            part = _among(shares.embedding, indices)
-            parts = [self._initial, part and part.gathered()]
-            kept = [Embedding(each.indices, each.features, None) for each in parts if each]
-            self._initial = joined(kept, torch.device("cpu"))
-
-        shares.on_rank_zero(add)
+    def _keep_initial(self, part: Embedding | None, indices: np.ndarray) -> None:
+        parts = [self._initial, part and part.gathered()]
+        kept = [Embedding(each.indices, each.features, None) for each in parts if each]
+        self._initial = joined(kept, torch.device("cpu"))
         self._embedded_initially = np.union1d(self._embedded_initially, indices)
-
-    def _warn_of_dropped(self, indices: np.ndarray) -> None:
-        embedding = self.shares.embedding
-        if embedding is not None and len(dropped := indices[~embedding.holds(indices)]):
-            warnings.warn(
-                f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, so "
-                "they are not asked about.",
-                stacklevel=2,
-            )
 
 
 def _among(embedding: Embedding | None, indices: np.ndarray) -> Embedding | None:
@@ -245,32 +225,35 @@ class PropagatedView(PoolView):
     With candidates there is no pass over all of them, and its rows are the indices themselves.
     """
 
-    def prepare(self, examples: Examples, *, prior: Any, pseudo_labels: bool) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        prior: Any,
+        pseudo_labels: bool,
+        raw_inputs: Callable[[np.ndarray, int], Tensor | None] | None,
+    ) -> None:
         """Check the prior, and take the views that no label has shaped."""
-        size, classes = self.job.ids.size, len(self.task.classes)
-        prior = check_prior(prior, size=size, num_classes=classes)
+        super().__init__(*arguments)
+        size, pool = self.ledger.ids.size, np.asarray(self.ledger.pool)
+        prior = check_prior(prior, size=size, num_classes=len(self.task.classes))
         self._has_prior, self._serves = prior is not None, pseudo_labels
         self._guided: Embedding | None = None
         self._guided_for: np.ndarray | None = None
         self._universe: np.ndarray | None = None
-        if not self.scope.is_whole:
-            self._propagator = Propagator(prior=prior, pseudo_labels=pseudo_labels)
-            return
-        with self._untrained() as swapped:
-            first = self.embed(np.asarray(self.job.pool), "Embedding the pool")
-        first = self.shares.on_rank_zero(lambda: first and first.gathered(), share=False)
-        if swapped:
-            self.forget()
-        if first is None:
-            return
-        self._universe = first.indices
-        if prior is not None and len(first.indices) < size:
-            prior = prior[torch.from_numpy(first.indices)]
+        first = None
+        if self.scope.is_whole:
+            embed = self.embed if self.model.has_initial_weights else self.model.embed_untrained
+            first = embed(pool, "Embedding the pool")
+        if first is not None:
+            self._universe = first.indices
+            if prior is not None and len(first.indices) < size:
+                prior = prior[torch.from_numpy(first.indices)]
         self._propagator = Propagator(prior=prior, pseudo_labels=pseudo_labels)
-        if pseudo_labels:
-            if (inputs := examples.small_inputs(first.indices, MAX_INPUT_SIZE)) is not None:
-                self._propagator.add_view(inputs.to(first.features.device))
-            self._propagator.add_view(first.features)
+        if first is not None and pseudo_labels:
+            features = first.gathered().features
+            if raw_inputs and (inputs := raw_inputs(first.indices, MAX_INPUT_SIZE)) is not None:
+                self._propagator.add_view(inputs.to(features.device))
+            self._propagator.add_view(features)
 
     def forget(self) -> None:
         super().forget()
@@ -278,9 +261,9 @@ class PropagatedView(PoolView):
 
     def for_selection(self, count: int = 0) -> tuple[Embedding | None, bool]:
         embedding, is_trained = super().for_selection(count)
-        if self._guided_for is not self.shares.indices:
-            self.shares.on_rank_zero(lambda: self._guide(embedding and embedding.gathered()))
-            self._guided_for = self.shares.indices
+        if self._guided_for is not self._embedded:
+            self._guide(embedding and embedding.gathered())
+            self._guided_for = self._embedded
         if embedding is None:
             return None, False
         return _among(self._guided, embedding.indices), is_trained or self._has_prior
@@ -288,25 +271,21 @@ class PropagatedView(PoolView):
     def pseudo_labels(self, labels: Mapping[int, Target]) -> tuple[Any, dict[str, float]]:
         self.for_selection()  # so that a resumed run knows what an unbroken one would
         embedding = self.trainable()
-
-        def spread() -> tuple[PseudoLabels, dict[str, float]]:
-            assert embedding is not None
-            pool = self.pool(self._as_learnt(embedding.gathered()), labels)
-            pseudo = self._propagator.pseudo_labels(pool, self._rows(embedding.indices))
-            if self._universe is not None:
-                pseudo = pseudo._replace(indices=torch.from_numpy(self._universe)[pseudo.indices])
-            figures = {"pseudo_labels": float(len(pseudo.indices))}
-            if right := self._latest_guesses_right(labels):
-                figures["pseudo_label_acc"] = sum(right) / len(right)
-            return pseudo, figures if self._serves else {}
-
-        return self.shares.on_rank_zero(spread)
+        assert embedding is not None
+        pool = self.pool(self._as_learnt(embedding.gathered()), labels)
+        pseudo = self._propagator.pseudo_labels(pool, self._rows(embedding.indices))
+        if self._universe is not None:
+            pseudo = pseudo._replace(indices=torch.from_numpy(self._universe)[pseudo.indices])
+        figures = {"pseudo_labels": float(len(pseudo.indices))}
+        if right := self._latest_guesses_right(labels):
+            figures["pseudo_label_acc"] = sum(right) / len(right)
+        return pseudo, figures if self._serves else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return self._propagator.state_dict() if self._trainer.is_global_zero else {}
+        return self._propagator.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state and self._trainer.is_global_zero:
+        if state:
             self._propagator.load_state_dict(state)
 
     def _guide(self, embedding: Embedding | None) -> None:
@@ -317,12 +296,12 @@ class PropagatedView(PoolView):
 
     def _latest_guesses_right(self, labels: Mapping[int, Target]) -> list[bool]:
         """The guesses were stored with the questions, so they outlast the run that made them."""
-        job = self.job
-        asked = [q for q in job.records.questions if q.purpose == TRAIN and q.id in job.ids]
-        answered = [(q, labels[i]) for q in asked if (i := job.ids.index(q.id)) in labels]
+        ledger = self.ledger
+        asked = [q for q in ledger.records.questions if q.purpose == TRAIN and q.id in ledger.ids]
+        answered = [(q, labels[i]) for q in asked if (i := ledger.ids.index(q.id)) in labels]
         latest = max((q.round for q, _ in answered), default=0)
         return [
-            job.task.target(q.guess) == label
+            ledger.task.target(q.guess) == label
             for q, label in answered
             if q.round == latest and q.guess is not None
         ]

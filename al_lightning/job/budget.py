@@ -1,0 +1,75 @@
+"""How many answers a job may buy, and which of its open questions that leaves room for."""
+
+import math
+import warnings
+from typing import NamedTuple
+
+from al_lightning.job.plan import Plan
+from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.records import RELABEL, QuestionRecord
+
+
+class Budget(NamedTuple):
+    """``limit`` counts labels or, where an example may be asked about again, answers."""
+
+    ledger: Ledger
+    limit: int | None
+    counts_answers: bool
+
+    def spent(self) -> int:
+        ledger = self.ledger
+        counts = (len(votes) for id_, votes in ledger.tally().votes.items() if id_ in ledger.ids)
+        extra = sum(max(count - 1, 0) for count in counts) if self.counts_answers else 0
+        return len(ledger.labels()) + extra
+
+    def left(self) -> float:
+        return math.inf if self.limit is None else max(self.limit - self.spent(), 0)
+
+    def room(self, wanted: int) -> int:
+        """How many of ``wanted`` new questions fit in beside the open ones."""
+        return int(max(min(wanted, self.left() - len(self.ledger.pending())), 0))
+
+    def due(self) -> list[QuestionRecord]:
+        """The open questions that it allows. Starting labels are owed whatever the budget is."""
+        ledger = self.ledger
+        starting: list[QuestionRecord] = []
+        others: list[QuestionRecord] = []
+        for question in ledger.pending():
+            is_owed = ledger.ids.index(question.id) in ledger.start and question.purpose != RELABEL
+            (starting if is_owed else others).append(question)
+        return starting + others[: int(min(max(self.left() - len(starting), 0), len(others)))]
+
+
+def check_plan(plan: Plan, ledger: Ledger) -> None:
+    """Refuse what the budget would run into later, and warn of what can't be met."""
+    labeled, audit = len(ledger.labels()), plan.audit
+    available = labeled + len(ledger.unlabeled())
+    if audit and audit >= available:
+        raise ValueError(
+            f"`audit={audit}` leaves none of the pool of {available} to train on. Lower it."
+        )
+    if audit > (free := available - len(ledger.training_labels())):
+        _warn(
+            f"The audit gets {free} of its {audit} examples, since all others have labels that are "
+            "trained on. To measure the model, take some out of the starting labels."
+        )
+    if (budget := plan.budget) is None:
+        return
+    if labeled < (most := min(budget, available)) and hasattr(plan.selector, "check_limits"):
+        seen = available if plan.candidates is None else min(available, most + plan.candidates)
+        size = min(plan.query_size, most - labeled)
+        plan.selector.check_limits(labels=most, query_size=size, pool_size=seen)
+    if budget > available and not plan.relabel:
+        _warn(
+            f"The budget of {budget} labels is larger than the pool of {available}. The run will "
+            "stop when the pool is empty."
+        )
+    elif budget < labeled:
+        _warn(
+            f"The budget of {budget} counts all labels, and there are {labeled} already. They are "
+            "all trained on, and none is bought."
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)

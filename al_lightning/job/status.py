@@ -1,0 +1,163 @@
+"""Where a job stands. The terminal, the labelling page and the report only display this."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from html import escape
+from typing import NamedTuple
+
+from al_lightning.job.budget import Budget
+from al_lightning.job.summary import class_counts, ranges
+from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.records import CORRECTION
+from al_lightning.labels.votes import Annotator
+
+
+class CurvePoint(NamedTuple):
+    """The task's metric after training on ``labeled`` labels, with any 95% interval."""
+
+    labeled: int
+    value: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a labelling job stands.
+
+    Attributes:
+        reason: Why the job asks nothing more, as a sentence, or None while it goes on.
+        labeled: How many examples have a label, the audit's too.
+        audited: How many of those are the audit's, and are not trained on.
+        waiting: How many questions await an answer.
+        budget: The most labels or, with ``relabel``, answers. ``spent`` counts the same.
+        metrics: Those of the latest model.
+        metric: The name of the most telling one, such as ``"estimated_acc"``.
+        curve: Its value in each round.
+        class_counts: How many labels use each class.
+        ranges: For regression, the lowest, median and highest label of each output.
+        annotators: Each one's ``name``, ``answers``, ``agreement`` and ``seconds``.
+        disputes: The ids whose votes differ.
+        suspects: The ids whose labels look wrong and have not been checked, worst first.
+    """
+
+    task: str = "classification"
+    reason: str | None = None
+    examples: int | None = None
+    labeled: int = 0
+    audited: int = 0
+    skipped: int = 0
+    waiting: int = 0
+    corrections: int = 0
+    rounds: int = 0
+    budget: int | None = None
+    spent: int = 0
+    counts_answers: bool = False
+    metrics: dict[str, float] = field(default_factory=dict)
+    metric: str | None = None
+    curve: list[CurvePoint] = field(default_factory=list)
+    class_counts: dict[str, int] = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    annotators: list[Annotator] = field(default_factory=list)
+    disputes: list[str] = field(default_factory=list)
+    suspects: list[str] = field(default_factory=list)
+
+    @property
+    def done(self) -> bool:
+        """Whether the job asks nothing more."""
+        return self.reason is not None
+
+    @property
+    def left(self) -> int | None:
+        """What is left of the budget."""
+        return None if self.budget is None else max(self.budget - self.spent, 0)
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """The figures as a person reads them, each with its name."""
+        if self.examples is not None:
+            yield "Examples", f"{self.examples}"
+        audit = f" ({self.audited} of them for the audit)" if self.audited else ""
+        yield "Labelled", f"{self.labeled}{audit}"
+        for name in ("skipped", "waiting", "corrections", "rounds"):
+            yield name.title(), f"{getattr(self, name)}"
+        if self.budget is not None:
+            unit = "answers" if self.counts_answers else "labels"
+            yield "Budget", f"{self.spent} of {self.budget} {unit}"
+        if self.metric in self.metrics:
+            _, value, low, high = self.curve[-1]
+            interval = "" if low is None else f" (95% interval: {low:.4g} to {high:.4g})"
+            yield "Model", f"{self.metric} {value:.4g}{interval}"
+        for name, ids in {"Suspects": self.suspects, "In dispute": self.disputes}.items():
+            if ids:
+                yield name, f"{len(ids)}"
+        if self.reason:
+            yield "Done", self.reason
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name + ':':<13}{text}" for name, text in self.rows())
+
+    def to_html(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = (
+            f"<tr>{cell('th', name)}{cell('td', escape(text))}</tr>" for name, text in self.rows()
+        )
+        return f"<table>{''.join(rows)}</table>"
+
+    _repr_html_ = to_html
+
+
+def status_of(ledger: Ledger, budget: Budget) -> Status:
+    task, records, ids = ledger.task, ledger.records, ledger.ids
+    values = {id_: value for id_, value in ledger.values().items() if id_ in ids}
+    labels = [value for value in values.values() if value is not None]
+    metric, curve = _curve(ledger)
+    reason = _reason(ledger, budget, is_covered=len(values) >= len(ledger.pool) > 0)
+    return Status(
+        task=task.name,
+        reason=reason,
+        examples=ids.size,
+        labeled=len(labels),
+        audited=sum(values.get(id_) is not None for id_ in records.audit),
+        skipped=len(values) - len(labels),
+        waiting=0 if reason else len(budget.due()),
+        corrections=sum(answer.kind == CORRECTION for answer in records.answers),
+        rounds=len(records.rounds),
+        budget=budget.limit,
+        spent=budget.spent(),
+        counts_answers=budget.counts_answers,
+        metrics=dict(records.rounds[max(records.rounds)].metrics) if records.rounds else {},
+        metric=metric,
+        curve=curve,
+        class_counts=class_counts(task, labels),
+        ranges=ranges(task, labels),
+        annotators=ledger.annotators(),
+        disputes=list(ledger.tally().disputed),
+        suspects=[suspect.id for suspect in ledger.suspects()],
+    )
+
+
+def _reason(ledger: Ledger, budget: Budget, *, is_covered: bool) -> str | None:
+    metadata = ledger.metadata()
+    if metadata.stopped:
+        return f"Stopped before the budget: {metadata.stopped}."
+    if budget.due():
+        return None
+    is_exhausted = metadata.exhausted_at == len(ledger.records.answers)
+    if is_exhausted or (is_covered and not (budget.counts_answers and budget.left())):
+        return "No example is left."
+    return None if budget.left() else "The budget is spent. For more questions, raise it."
+
+
+def _curve(ledger: Ledger) -> tuple[str | None, list[CurvePoint]]:
+    """From the most telling source that there is: a test set, the audit, or validation."""
+    rounds = [record for _, record in sorted(ledger.records.rounds.items())]
+    for name in (f"{source}_{ledger.task.metric}" for source in ("test", "estimated", "val")):
+        points = [
+            CurvePoint(labeled, own[name], own.get(f"{name}_low"), own.get(f"{name}_high"))
+            for _, labeled, own, _ in rounds
+            if math.isfinite(own.get(name, math.nan))
+        ]
+        if points:
+            return name, points
+    return None, []
