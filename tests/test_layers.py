@@ -35,18 +35,25 @@ LAYERS = [
 
 
 @cache
-def imports(folder):
-    """What each module imports, inside its functions too."""
+def imports(folder, *, for_typing=True):
+    """What each module imports, inside its functions too, and perhaps for its annotations."""
     found = {}
     for path in (ROOT / folder).rglob("*.py"):
         name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        tree = ast.parse(path.read_bytes())
+        if not for_typing:
+            tree.body = [node for node in tree.body if not is_for_typing(node)]
         found[name] = [
             (f"{node.module}." if isinstance(node, ast.ImportFrom) else "") + alias.name
-            for node in ast.walk(ast.parse(path.read_bytes()))
+            for node in ast.walk(tree)
             if isinstance(node, ast.Import | ast.ImportFrom)
             for alias in node.names
         ]
     return found
+
+
+def is_for_typing(node):
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
 
 
 def imported_by(folder):
@@ -69,7 +76,8 @@ def test_a_layer_imports_only_those_below_it(layer):
 
 
 def test_no_modules_import_each_other():
-    modules = imports("al_lightning")
+    """A part of a task, such as its files, names the task's type, and the task makes that part."""
+    modules = imports("al_lightning", for_typing=False)
 
     def home(name):
         return name if name in modules else name.rpartition(".")[0]

@@ -9,8 +9,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from PIL import Image
 from tqdm import tqdm
 
-from al_lightning.labels.ledger import Ledger, ShownLabel
 from al_lightning.job.history import Round
+from al_lightning.labels.ledger import Ledger, ShownLabel
 
 AXIS = "al/labeled"
 _MAX_TABLE_ROWS = 10_000  # W&B cuts longer tables
@@ -45,7 +45,8 @@ def _table(ledger: Ledger, rows: list[ShownLabel], with_examples: bool) -> Any:
 
     cells = []
     for id_, score, label, guess in rows:
-        cells.append([ledger.ids.index(id_), id_, score, label, guess])
+        guessed = None if guess is None else ledger.task.spell(guess)
+        cells.append([ledger.ids.index(id_), id_, score, ledger.task.spell(label), guessed])
         if with_examples:
             text, _, image = ledger.shown(id_, thumbnail=True)
             cells[-1] += [image and wandb.Image(Image.open(io.BytesIO(image))), text]

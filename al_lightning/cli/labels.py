@@ -8,22 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from al_lightning._files import write_whole
-from al_lightning.formats import conll
 from al_lightning.formats.spelling import Names
 from al_lightning.formats.tables import table_bytes
 from al_lightning.job.job import LabelingJob
 from al_lightning.job.status import Status
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.controls import update_config
-from al_lightning.labels.files.masks import MaskNames
-from al_lightning.labels.files.typed import cell_of, spelt_tags
+from al_lightning.labels.files.catalog import label_files
+from al_lightning.labels.files.config import update_config
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import CORRECTION, WITHDRAWAL
 from al_lightning.labels.store import Mode, find_store
-from al_lightning.tasks import Segmentation
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
 
@@ -128,25 +125,20 @@ def _some(names: list[str]) -> str:
 
 def _export(options: argparse.Namespace) -> None:
     """Write the labels as CSV, with masks in a folder beside it, or as a .conll file."""
-    output, masks = options.output, dict[Path, bytes]()
+    output, beside = options.output, dict[Path, bytes]()
     with _opened(options, "read") as ledger:
-        task = ledger.task
-        names = MaskNames(ledger, ledger.records.known_ids()) if task.item == "pixel" else None
+        files = label_files(ledger, ledger.records.known_ids())
 
         def cell(id_: str, value: Value) -> object:
-            if value is None or output is None or names is None:
-                return cell_of(task, value)
-            name = f"{output.stem}-masks/{names.name(id_)}"
-            if output.parent / name in masks:  # the history has several for an example
-                name = f"{name.removesuffix('.png')}.{len(masks)}.png"
-            masks[output.parent / name] = cast(Segmentation, task).png(value)
-            return name
+            return files.exported(id_, value, output, beside) if output else files.cell(value)
 
-        if output is not None and output.suffix.lower() in conll.SUFFIXES:
-            rows: Sequence[Any] = _tagged(
-                ledger, is_plain=not (options.suspects or options.history)
-            )
-            content = conll.conll_bytes((i, text, spelt_tags(task, tags)) for i, text, tags in rows)
+        rows: Sequence[Any]
+        if output and (own_format := files.writer(output)):
+            if options.suspects or options.history:
+                raise ValueError(f"{output} could hold only the labels. Give `-o` a .csv file.")
+            labels = ((id_, value) for id_, value in ledger.values().items() if value is not None)
+            rows = [(id_, ledger.shown(id_).text or "", value) for id_, value in labels]
+            content = own_format(rows)
         else:
             table = _suspects if options.suspects else _history if options.history else _labels
             header, rows = table(ledger, cell)
@@ -157,13 +149,13 @@ def _export(options: argparse.Namespace) -> None:
     # Even `--overwrite` must not let a slip of the hand replace the store itself.
     if output.exists() and output.samefile(find_store(options.store)):
         raise FileExistsError(f"{output} is the label store. Name another file.")
-    for path in (output, *masks):
+    for path in (output, *beside):
         if path.exists() and not options.overwrite:
             raise FileExistsError(
                 f"{path} exists, and may hold someone's answers. Name another file, or pass "
                 "--overwrite."
             )
-    for path, data in (*masks.items(), (output, content)):
+    for path, data in (*beside.items(), (output, content)):
         write_whole(path, data)
     print(f"Wrote {len(rows)} rows to {output}")
     if options.suspects:
@@ -201,16 +193,6 @@ def _history(ledger: Ledger, cell: Cell) -> Rows:
         (a.id, cell(a.id, a.value), a.round, a.source, a.kind, a.annotator, a.time[:19])
         for a in ledger.records.answers
     ]
-
-
-def _tagged(ledger: Ledger, *, is_plain: bool) -> list[tuple[str, str, Value]]:
-    if ledger.task.item != "token" or not is_plain:
-        raise ValueError("A CoNLL file holds only the labels of a tagging job. Name a .csv file.")
-    labels = ledger.values().items()
-    rows = [(id_, ledger.shown(id_).text or "", tags) for id_, tags in labels if tags is not None]
-    if lacking := [id_ for id_, text, tags in rows if len(text.split()) < len(tags)]:
-        raise ValueError(f"The store lacks the words of {lacking!s:.100}. Name a .csv file.")
-    return rows
 
 
 def _suspects(ledger: Ledger, _: Cell) -> Rows:

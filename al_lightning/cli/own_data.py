@@ -43,10 +43,8 @@ class OwnData:
 
 def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> OwnData:
     """The classes are the store's, with ``data.classes`` applied. There may be none yet."""
-    source, output = (
-        SOURCES[settings["data"]["name"]](**settings["data"]),
-        Path(settings["output_dir"]),
-    )
+    source = SOURCES[settings["data"]["name"]](**settings["data"])
+    output = Path(settings["output_dir"])
     kind, path = TASKS[settings["task"]], Path(source.answers).expanduser() / STORE_NAME
     records, metadata = _stored(path)
     if metadata.task not in (None, kind.name) and records.known_ids():
@@ -56,7 +54,7 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
         )
     task = current_task(kind, source.classes, records, path)
     if len(task.classes) < task.fewest_classes and (needs_classes or source.test or source.labels):
-        example = "O,B-city,I-city" if task.is_dense else "cat,dog"
+        example = task.example_classes
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
     descriptions = read_descriptions(getattr(source, "descriptions", None), task)
     source.reading, votes = metadata.reading, NamedVotes()

@@ -7,16 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from al_lightning._files import clear_unfinished, write_whole
-from al_lightning.formats import conll
 from al_lightning.formats.tables import table_bytes
-from al_lightning.labels.files.typed import spelt_tags
 from al_lightning.models.saved_model import SavedModel, read_model
 from al_lightning.sources import source_for
 from al_lightning.sources.base import Piece
@@ -46,30 +43,23 @@ def write_predictions(
     column: str,
 ) -> int:
     """Returns how many there are. ``column``, "file" or "text", names what is shown of each."""
-    columns = ["prediction", "confidence"] if task.has_classes else task.classes.names
-    header = "id", *(columns if len(columns) > 1 else ["prediction"]), column
-    is_conll, count, is_ascii = path.suffix.lower() in conll.SUFFIXES, 0, True
-    if is_conll and task.item != "token":
-        raise ValueError(
-            f"A CoNLL file holds tags, and this is {task.name}. Give `-o` a .csv file."
-        )
-    head = b"" if is_conll else table_bytes(header, [])
+    files, count, needs_mark = task.files(), 0, False
+    header, own_format = ("id", *files.prediction_columns(), column), files.writer(path)
+    head = b"" if own_format else table_bytes(header, []).removeprefix(codecs.BOM_UTF8)
     # The output is touched only once all of the input has been read without a fault.
     with tempfile.TemporaryFile() as body, tqdm(unit=" examples", leave=False, disable=None) as bar:
         for ids, shown, inputs in pieces:
             values, chances = task.decide(outputs_of(model, inputs))
-            if is_conll:
-                content = conll.conll_bytes(
-                    zip(ids, shown, (spelt_tags(task, v) for v in values), strict=True)
-                )
+            if own_format:
+                content = own_format(zip(ids, shown, values, strict=True))
             else:
-                spelt = map(task.spell, values), (round(chance or 0, 4) for chance in chances)
-                cells: Any = spelt if task.has_classes else zip(*values, strict=True)
-                content = table_bytes(header, zip(ids, *cells, shown, strict=True), ids=ids)
+                cells = map(files.prediction_cells, values, chances)
+                rows = ((id_, *own, each) for id_, own, each in zip(ids, cells, shown, strict=True))
+                content = table_bytes(header, rows, ids=ids)
             body.write(content.removeprefix(codecs.BOM_UTF8).removeprefix(head))
-            count, is_ascii = count + len(ids), is_ascii and (is_conll or content.isascii())
+            count, needs_mark = count + len(ids), needs_mark or content.startswith(codecs.BOM_UTF8)
             bar.update(len(ids))
         body.seek(0)
         blocks = iter(partial(body.read, 1 << 20), b"")
-        write_whole(path, itertools.chain([head if is_ascii else codecs.BOM_UTF8 + head], blocks))
+        write_whole(path, itertools.chain([codecs.BOM_UTF8 + head if needs_mark else head], blocks))
     return count

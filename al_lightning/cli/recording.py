@@ -66,10 +66,8 @@ class RunRecorder(Callback):
         (inputs, labels), task = self._inputs.test, self._task
         with _predicting(trainer) as model:
             outputs, targets = outputs_of(model, inputs), list(map(task.target, labels))
-        if task.has_one_class:
-            return {"test_acc": float((outputs.argmax(1) == torch.tensor(targets)).double().mean())}
-        found = task.estimate(lambda _: outputs, dict(enumerate(targets)), {})
-        return {} if found is None else {f"test_{task.metric}": found[0]}
+        score = task.score(outputs, targets)
+        return {} if score is None else {f"test_{task.metric}": score}
 
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
         on_rank_zero(trainer, lambda: self._write_round(trainer))

@@ -110,17 +110,13 @@ def _checked_task(settings: dict[str, Any]) -> Task:
     name, data = settings["task"], settings["data"]
     check_choice("task", name, tuple(TASKS))
     task = TASKS[name]()
-    if task.item == "pixel":
-        raise ValueError(
-            "The command has no model for `task=segmentation`. Train your own, with "
-            "`ActiveDataModule(task='segmentation')`. A `FileOracle` reads masks from a folder."
-        )
-    if not task.has_one_class and "path" not in data:
-        raise ValueError(f"`task={name}` needs data of your own, as in `data=csv data.path=t.csv`.")
-    if task.is_dense and data["name"] != "csv":
-        raise ValueError("`task=tagging` takes texts. Use `data=csv`, with a CSV or CoNLL file.")
-    if not task.has_one_class and settings["loss"] != schema.PLAIN_LOSS:
-        raise ValueError(f"`task={name}` has a loss of its own. Leave `loss` out.")
+    task.check_source(data["name"])
+    if not task.has_one_class:
+        if "path" not in data:
+            example = "`data=csv data.path=t.csv`"
+            raise ValueError(f"`task={name}` needs data of your own, as in {example}.")
+        if settings["loss"] != schema.PLAIN_LOSS:
+            raise ValueError(f"`task={name}` has a loss of its own. Leave `loss` out.")
     options = {key: settings[key] is True for key in ("pseudo_labels", "relabel")}
     task.check_options(**options, prior=data.get("descriptions"))
     return task

@@ -50,8 +50,6 @@ class Examples:
         task: The user's, and after ``fit_to`` the model's.
     """
 
-    _rivals: Sequence[TargetKey] = ()
-
     def __init__(
         self,
         train: Any,
@@ -89,7 +87,7 @@ class Examples:
             self._rivals = self._label_like(first) if target_key is None else []
             self._keep_type = task.keeps_type(self.own_targets, None)
             self._encoded: dict[Target, Any] = {}
-            self._masks_move = task.item == "pixel" and moves_pixels(self._image, size, oracle)
+            self._masks_move = task.follows_pixels and moves_pixels(self._image, size, oracle)
             self._labeled = list(labeled) if isinstance(labeled, Iterator) else labeled
             self._is_simulated = oracle is None
             self.start = self._starting_labels()
@@ -135,7 +133,7 @@ class Examples:
             return Example()
         with isolate_rng(include_cuda=False):
             parts = self._parts((self.query_view if self._masks_move else self.train)[index])
-            text = self._display(index).text if self.task.item == "token" else None
+            text = self._display(index).text if self.task.needs_text else None
         return parts._replace(text=text, is_longest=lambda: _length(parts) >= self._longest)
 
     def reveal(self, indices: Sequence[int], task: Task) -> list[Target]:
@@ -145,10 +143,9 @@ class Examples:
             try:
                 targets.append(task.target(task.decode(self._parts(dataset[index]))))
             except ValueError as fault:
-                rule = " Targets must be class numbers below the model's count of logits."
                 raise ValueError(
-                    f"The target of example {index} can't be used: {fault}."
-                    f"{rule * task.has_one_class} For a data set without labels, pass an `oracle`."
+                    f"The target of example {index} can't be used: {fault}. For a data set without "
+                    "labels, pass an `oracle`."
                 ) from None
         return targets
 
@@ -188,10 +185,9 @@ class Examples:
             return content_hash(self._content(index))
         if self._texts is not None:
             return content_hash(self._texts[index])
-        is_file = self._files is not None and Path(self._files[index]).is_file()
-        return (
-            content_hash(Path(self._files[index]).read_bytes()) if is_file and self._files else None
-        )
+        if self._files is not None and (file := Path(self._files[index])).is_file():
+            return content_hash(file.read_bytes())
+        return None
 
     def sums(self) -> dict[str, float]:
         return self._probe_sums
@@ -214,7 +210,7 @@ class Examples:
             return Example(own)
         given = (part for _, part in leaves(tuple(inputs(example, self.key))))
         arrays = (part for part in given if shape_of(part) and not _holds_words(part))
-        attended = attention_mask(example, self.key) if self.task.item == "token" else None
+        attended = attention_mask(example, self.key) if self.task.needs_text else None
         return Example(own, next(arrays, None), attended)
 
     def _image(self, index: int) -> Any:
@@ -258,7 +254,8 @@ class Examples:
         for key, part in parts.items() if self.key not in parts and len(parts) > 1 else ():
             with suppress(ValueError):
                 self.task.check_field(part)
-                found += [key] * (not isinstance(part, str))
+                if not isinstance(part, str):
+                    found.append(key)
         return found
 
     def _own_targets(self, first: Any, *, simulated: bool) -> list[Any]:

@@ -71,9 +71,8 @@ def target_keys(example: Any, given: TargetKey | None, task: Task) -> list[Targe
         if len(example) == 2:
             return [_label_of_pair(example, task)]
         others = range(1, len(example))
-        found = [at for at in others if _is_scalar(example[at])]
-        if not task.has_one_class and (task.has_classes or not found):
-            found = [at for at in others if shape_of(example[at])][-1:] or found
+        numbers = [at for at in others if _is_scalar(example[at])]
+        found = task.label_fields(numbers, [at for at in others if shape_of(example[at])])
         default = len(example)
     if len(found) > 1:
         warnings.warn(

@@ -79,6 +79,11 @@ def conll_bytes(examples: Iterable[tuple[str, str, Sequence[str]]]) -> bytes:
     return "\n".join([*lines, ""]).encode(errors="replace")
 
 
+def as_cell(tags: Sequence[str], known: Iterable[str]) -> str:
+    """A text's ``tags`` as one cell of a table, in a job whose tags are the ``known`` ones."""
+    return ("|" if any(" " in name for name in known) else " ").join(tags)
+
+
 def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
 

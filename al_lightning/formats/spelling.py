@@ -69,6 +69,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).lstrip("' ")
 
 
+def squeezed(*texts: str) -> str:
+    """Their letters, without any space."""
+    return "".join("".join(texts).split())
+
+
 def _readings(text: str) -> list[str | Decimal]:
     """The numbers that ``text`` may be, with a decimal point first, or else the folded text."""
     text = folded(text)

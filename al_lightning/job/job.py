@@ -22,7 +22,6 @@ from al_lightning.job.budget import Budget, check_plan
 from al_lightning.job.history import history
 from al_lightning.job.plan import Plan, derive_seed
 from al_lightning.job.status import Status, status_of
-from al_lightning.labels.files.typed import cell_of
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import AUDIT, RELABEL, TRAIN, QuestionRecord, RoundRecord
@@ -98,7 +97,7 @@ class LabelingJob:
         from al_lightning.job.fixed_features import FixedFeatures
         from al_lightning.selectors import KernelMaxiMin
 
-        check_choice("task", task, [name for name in TASKS if not TASKS[name]().is_dense])
+        check_choice("task", task, [name for name in TASKS if not TASKS[name].is_dense])
         kind, fixed = TASKS[task].of(classes), FixedFeatures(features)
         size, selector = len(fixed.rows), KernelMaxiMin() if selector is None else selector
         plan = Plan(selector, budget, _USUAL_QUERY, seed or 0, audit, relabel, prior)
@@ -193,14 +192,15 @@ class LabelingJob:
         """
         outputs, ledger = self._outputs(None), self.ledger
         task, values = ledger.task, ledger.values()
+        cell = task.files().cell
 
         def rows() -> Iterator[tuple[str, object, str, float | None]]:
             for id_, guess in zip(ledger.ids, task.guesses(outputs), strict=True):
                 if (value := values.get(id_)) is not None:
-                    yield id_, cell_of(task, value), "person", 1
+                    yield id_, cell(value), "person", 1
                 else:
                     confidence = guess.confidence and round(guess.confidence, 4)
-                    yield id_, cell_of(task, guess.value), "model", confidence
+                    yield id_, cell(guess.value), "model", confidence
 
         header = "id", "label", "source", "confidence"
         write_whole(Path(path).expanduser(), table_bytes(header, rows(), ids=ledger.ids))

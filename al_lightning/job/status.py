@@ -7,7 +7,6 @@ from html import escape
 from typing import NamedTuple
 
 from al_lightning.job.budget import Budget
-from al_lightning.job.summary import class_counts, ranges
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import CORRECTION
 from al_lightning.labels.votes import Annotator
@@ -129,8 +128,8 @@ def status_of(ledger: Ledger, budget: Budget) -> Status:
         metrics=dict(records.rounds[max(records.rounds)].metrics) if records.rounds else {},
         metric=metric,
         curve=curve,
-        class_counts=class_counts(task, labels),
-        ranges=ranges(task, labels),
+        class_counts=task.class_counts(labels),
+        ranges=task.ranges(labels),
         annotators=ledger.annotators(),
         disputes=list(ledger.tally().disputed),
         suspects=[suspect.id for suspect in ledger.suspects()],

@@ -81,8 +81,8 @@ class ShownLabel(NamedTuple):
 
     id: str
     score: float | None
-    label: str
-    guess: str | None
+    label: Value
+    guess: Value
 
 
 class Ledger(Snapshot):
@@ -185,7 +185,7 @@ class Ledger(Snapshot):
 
     def picks_and_suspects(self, round_: int, *, most: int) -> list[list[ShownLabel]]:
         """The first ``most`` of each, with their labels as they are now."""
-        values, spell = self.values(), self.task.spell
+        values = self.values()
         picks = [
             (id_, asked[-1].score, asked[-1].guess) if asked else (id_, None, None)
             for id_ in self.picks(round_)
@@ -193,7 +193,7 @@ class Ledger(Snapshot):
         ]
         return [
             [
-                ShownLabel(id_, score, spell(values[id_]), None if guess is None else spell(guess))
+                ShownLabel(id_, score, values[id_], guess)
                 for id_, score, guess in [r for r in rows if values.get(r[0]) is not None][:most]
             ]
             for rows in (picks, self.records.rounds[round_].suspects)
@@ -447,7 +447,7 @@ class Ledger(Snapshot):
         if self.path and replies:
             self.set_fingerprints(found := self._hashes(r.id for r in replies))
             # Other examples would have to be loaded, and tags can't be exported without words.
-            listed = [reply.id for reply in replies] if self.task.item == "token" else found
+            listed = [reply.id for reply in replies] if self.task.needs_text else found
             self.set_shown({id_: self.shown(id_) for id_ in listed})
 
     def _value(self, target: Target | None) -> Value:

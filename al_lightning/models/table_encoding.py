@@ -6,14 +6,12 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from al_lightning._strings import Strings
+from al_lightning.formats.cells import category, gap_or_date
 from al_lightning.formats.numbers import EITHER, decimal_mark, number, read_number
 from al_lightning.formats.tables import Table, column_name
 
@@ -21,28 +19,9 @@ MOST_CATEGORIES = 100  # of a column; rarer ones share the code of all zeros
 _FEW_VALUES = 20
 _FAR = 10  # times the spread of a column
 _MOST_FITTED = 200_000  # rows
-_GAPS = {"", "-", "--", ".", "?", "#n/a", "<na>", "n/a", "na", "nan", "nat", "none", "null"}
-_GAPS |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
-_GAPS |= {sign + word for sign in ("", "+", "-", "−") for word in ("inf", "infinity")}
-_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?\.\d\d?\.\d{4}$|.{3,13}[ -]\d{4}$")
-_DATE_FORMS = ["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y"]
-_DATE_FORMS += ["%b %d, %Y", "%B %d, %Y"]
 _UNCLEAR_DATE = re.compile(r"\d\d?([-/])\d\d?\1\d\d(\d\d)?\b")
 
 Encoding = list[dict[str, Any]]  # one entry for each column, as a model file holds it
-
-
-@lru_cache(maxsize=65_536)
-def category(cell: str, mark: str) -> str:
-    """A cell's value, however a spreadsheet has spelt it. A gap is ``""``. Ids depend on this.
-
-    >>> category("1.234,50", ","), category(" New  YORK", "."), category("N/A", ".")
-    ('1234.5', 'new york', '')
-    """
-    text = unicodedata.normalize("NFKC", cell).strip().casefold()
-    if (value := _gap_or_date(text)) is None:
-        value = number(text, "," if mark == "," else ".")
-    return " ".join(text.split()) if value is None else "" if math.isnan(value) else f"{value:.15g}"
 
 
 def categories(column: Strings, mark: str) -> tuple[list[str], np.ndarray]:
@@ -157,19 +136,8 @@ def _leave_out(table: Table, name: str, reason: str) -> None:
     warnings.warn(message, stacklevel=3)
 
 
-def _gap_or_date(text: str) -> float | None:
-    """NaN for a gap, and days for a date."""
-    if text in _GAPS:
-        return math.nan
-    for form in ("", *_DATE_FORMS) if _DATE.match(text) else ():
-        with suppress(ValueError):
-            moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text.upper())
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
-    return None
-
-
 def _value(cell: str, mark: str) -> float:
-    value = _gap_or_date(unicodedata.normalize("NFKC", cell).strip().casefold())
+    value = gap_or_date(unicodedata.normalize("NFKC", cell).strip().casefold())
     return read_number(cell, mark or ".") if value is None else value
 
 

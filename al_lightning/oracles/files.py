@@ -12,12 +12,12 @@ from typing_extensions import override
 
 from al_lightning._files import clear_unfinished, write_whole
 from al_lightning._strings import compact
-from al_lightning.formats.conll import conll_bytes
+from al_lightning.formats import label_studio
 from al_lightning.formats.tables import table_bytes
-from al_lightning.labels.files import label_studio
 from al_lightning.labels.files.answers import AnswerReader
+from al_lightning.labels.files.catalog import label_files
 from al_lightning.labels.files.class_history import note_query
-from al_lightning.labels.files.controls import CONFIG_NAME, control_of, update_config
+from al_lightning.labels.files.config import CONFIG_NAME, read_config, update_config
 from al_lightning.labels.files.folder import (
     TASKS_SUFFIX,
     is_query_file,
@@ -25,14 +25,10 @@ from al_lightning.labels.files.folder import (
     query_of,
     survey,
 )
-from al_lightning.labels.files.masks import FOLDER as MASKS
-from al_lightning.labels.files.masks import MaskNames
-from al_lightning.labels.files.typed import cell_of
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import QuestionRecord, Shown
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Oracle, Question
-from al_lightning.tasks import MultiLabel, Task
 
 
 class FileOracle(Oracle):
@@ -99,17 +95,7 @@ class FileOracle(Oracle):
 
     @override
     def instructions(self, questions: Sequence[Question]) -> str:
-        task, files = self._ledger.task, list(self._by_file(questions))
-        listed = " and ".join(map(str, files))
-        skip = f"{task.skip_word!r} where an example can't be labelled"
-        how = f"Fill in the `label` column of {listed}, with {_hint(task)}{skip}"
-        if task.item == "pixel":
-            how = (
-                f"Save a PNG mask for each row of {listed}, as its column `mask` says. In `label`, "
-                f"type {skip}"
-            )
-        elif (words := files[0].with_suffix(".conll")).exists():
-            how += f". Or add the tags to {words}"
+        how = self._ledger.task.files().instructions(list(self._by_file(questions)))
         return f"Waiting for {len(questions)} labels. {how}. Then run this again."
 
     def _by_file(self, questions: Sequence[Question]) -> dict[Path, list[Question]]:
@@ -119,14 +105,11 @@ class FileOracle(Oracle):
         return queries
 
     def _write(self, path: Path, query: list[Question]) -> None:
-        ledger, task = self._ledger, self._ledger.task
+        ledger, labels = self._ledger, label_files(self._ledger)
         posed = [ledger.records.asked[question.id][-1] for question in query]
         then = ledger.records.ids_in(query[0].query)
         ids = [then[question.id] for question in query]
-        names = [f"{row:04d}.png" for row in range(len(query))]
-        if task.item == "pixel":
-            names = list(map(MaskNames(ledger).name, ids))
-        pairs = zip(query, names, strict=True)
+        pairs = zip(query, labels.picture_names(ids), strict=True)
         shown = [self._shown(question, path.with_suffix("") / name) for question, name in pairs]
         images = all(item.file for item in shown)
         contents = [(item.file if images else item.text or item.file) or "" for item in shown]
@@ -138,19 +121,10 @@ class FileOracle(Oracle):
                 stacklevel=2,
             )
         posed = [row._replace(id=then[row.id]) for row in posed]
-        last: list[object] = [
-            "" if question.guess is None else cell_of(task, record.guess)
-            for question, record in zip(query, posed, strict=True)
-        ]
-        header, files = ["id", "label", "file" if images else "text", "guess"], {}
-        if task.item == "pixel":
-            header[-1], last = "mask", [str(self.folder / MASKS / name) for name in names]
-            (self.folder / MASKS).mkdir(parents=True, exist_ok=True)
-        else:
-            files = self._for_label_studio(path, posed, contents, images=images)
-        if task.item == "token" and all(contents) and not images:
-            blank = ((id_, text, ()) for id_, text in zip(ids, contents, strict=True))
-            files[path.with_suffix(".conll")] = conll_bytes(blank)
+        texts = contents if all(contents) and not images else None
+        column, last, files = labels.query(path, ids, texts, [row.guess for row in posed])
+        files |= self._for_label_studio(path, posed, contents, images=images)
+        header = ["id", "label", "file" if images else "text", column]
         # The CSV file comes last: once it exists, the query is complete.
         rows = zip(ids, [""] * len(ids), contents, last, strict=True)
         files[path] = table_bytes(header, rows, ids=ledger.ids)
@@ -162,13 +136,14 @@ class FileOracle(Oracle):
     def _for_label_studio(
         self, path: Path, posed: list[QuestionRecord], contents: list[str], *, images: bool
     ) -> dict[Path, bytes]:
-        control, field = control_of(self._ledger.task, self.folder), "image" if images else "text"
+        if (control := self._ledger.task.control(read_config(self.folder))) is None:
+            return {}
+        field, tasks = "image" if images else "text", []
         if images:
             contents = [label_studio.local_file_url(_below_working_folder(f)) for f in contents]
-        tasks = [
-            label_studio.task(row.id, field, content, control, row.guess, row.confidence)
-            for row, content in zip(posed, contents, strict=True)
-        ]
+        for row, content in zip(posed, contents, strict=True):
+            guess = None if row.guess is None else control.results(row.guess, content)
+            tasks.append(label_studio.task(row.id, field, content, guess, row.confidence))
         return {
             self.folder / CONFIG_NAME: control.config(images=images),
             path.with_suffix(TASKS_SUFFIX): json.dumps(tasks, indent=1).encode(),
@@ -189,17 +164,10 @@ class FileOracle(Oracle):
 def read_folder(folder: Path, ledger: Ledger) -> tuple[AnswerReader, list[str]]:
     """The answers in ``folder``, not yet stored, and a remark on each file that is not read."""
     ours = {STORE_NAME, ledger.path.name if ledger.path else STORE_NAME}
-    masks = _masks(folder) if ledger.task.item == "pixel" else []
-    names = MaskNames(ledger) if masks else None
-
-    def is_shown(path: Path) -> bool:
-        if names is None:
-            return True
-        is_ours = path.name in map(names.name, names.find(path.stem))
-        return is_ours and query_of(path.parent.name) is not None
-
-    ours |= {path.name for path in masks}
-    paths, remarks = survey(folder, ours=ours, is_shown=is_shown)
+    labels = label_files(ledger)
+    places = labels.places(folder)
+    ours |= {path.name for path in places}
+    paths, remarks = survey(folder, ours=ours, may_be_answer=labels.may_be_answer)
     numbers = [query_of(path.name) or 0 for path in paths if is_query_file(path)]
     ledger.first_free_query = max(numbers, default=-1) + 1
     reader = AnswerReader(
@@ -208,23 +176,9 @@ def read_folder(folder: Path, ledger: Ledger) -> tuple[AnswerReader, list[str]]:
         unknown_id="No query holds it. Restore the id or, for a label that wasn't asked for, "
         "use `al-lightning labels import`",
     )
-    for path in (*paths, *filter(Path.exists, masks)):
+    for path in (*paths, *places):
         reader.read(path, may_stray=True)
     return reader, remarks
-
-
-def _masks(folder: Path) -> list[Path]:
-    """The folder of masks, which need not exist, and any that lie beside it."""
-    loose = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".png")
-    return [folder / MASKS, *sorted(loose)]
-
-
-def _hint(task: Task) -> str:
-    if isinstance(task, MultiLabel):
-        return f"`|` between classes, {task.none_word!r} where none applies, and "
-    if not task.has_classes and len(task.classes) > 1:
-        return f"numbers as {'|'.join(task.classes.names):.200}, and "
-    return "a tag for each word, and " * (task.item == "token")
 
 
 def _below_working_folder(file: str) -> str:

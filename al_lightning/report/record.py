@@ -16,7 +16,6 @@ from al_lightning._files import write_whole
 from al_lightning.formats.tables import table_bytes
 from al_lightning.job.job import LabelingJob
 from al_lightning.job.status import CurvePoint, Status
-from al_lightning.job.summary import readable
 from al_lightning.labels.ledger import MOST_PICTURES, Ledger
 from al_lightning.labels.store import STORE_NAME, LabelStoreError
 from al_lightning.labels.votes import Annotator
@@ -69,8 +68,8 @@ def run_of(job: LabelingJob, folder: Path, settings: dict[str, Any]) -> Run:
     disputes = []
     for id_, value, votes in ledger.disputes()[:MOST_PICTURES]:
         text = ledger.shown(id_).text or ""
-        sides = [(name, readable(task, vote, text)) for name, vote in votes]
-        disputes.append((id_, readable(task, value, text), text[:_LONGEST_TEXT], sides))
+        sides = [(name, task.describe(vote, text)) for name, vote in votes]
+        disputes.append((id_, task.describe(value, text), text[:_LONGEST_TEXT], sides))
     return Run(folder, settings, job.status(), rounds, disputes)
 
 
@@ -78,16 +77,12 @@ def examples_of(ledger: Ledger, round_: int) -> list[list[Example]]:
     """A round's picks, and its suspects."""
     task, doubted = ledger.task, {suspect.id for suspect in ledger.suspects(round_)}
     picks, ranked = ledger.picks_and_suspects(round_, most=MOST_PICTURES)
-
-    def spans(spelt: str, text: str | None) -> str:
-        return readable(task, task.read(spelt), text) if task.item == "token" else spelt
-
     return [
         [
             Example(
                 id_,
-                spans(label, text),
-                guess and spans(guess, text),
+                task.describe(label, text),
+                None if guess is None else task.describe(guess, text),
                 text and text[:_LONGEST_TEXT],
                 base64.b64encode(image).decode() if image else None,
             )

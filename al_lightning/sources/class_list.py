@@ -25,8 +25,8 @@ def current_task(kind: type[Task], given: Any, records: Records, store: Path) ->
     """With the classes that a run will have. ``given`` may be None, or have been changed since."""
     names = None if given is None else read_names(given, kind.fewest_classes)
     stored = Classes(records.class_changes)
-    if not (names or stored or kind.has_classes):
-        names = ["label"]
+    if kind.default_classes and not (names or stored):
+        names = list(kind.default_classes)
     if names is None or names == stored.names:
         return kind(stored)
     # The same command should go on working after classes were added, renamed or merged.

@@ -88,8 +88,7 @@ class Embeddings(RowSource):
                 f"{len(array)}. Give one row for each embedding, in the same order."
             )
         columns = self._label_columns(task, table, is_test=is_test)
-        numbers = [] if task.has_classes else table.without([self._id]).columns.values()
-        mark = self._mark(numbers, table.separator)
+        mark = self._mark(table.without([self._id]).columns.values(), table.separator)
         labels = columns.read(mark, is_test=is_test, has_gaps=not is_test)
         return array.loaded_if_small(), table.without(columns.all), labels
 

@@ -14,17 +14,18 @@ from typing_extensions import override
 
 from al_lightning._strings import Strings, compact
 from al_lightning.features.stored import as_features, stacked
+from al_lightning.formats.cells import category
 from al_lightning.formats.numbers import witnesses
 from al_lightning.formats.tables import Table, column_name, read_table, table_pieces
 from al_lightning.formats.text import FileFaults
 from al_lightning.models.table_encoding import (
     categories,
-    category,
     encode,
     fit_encoding,
     warn_of_strange_columns,
 )
 from al_lightning.sources.base import Listing, Piece
+from al_lightning.sources.label_columns import LabelColumns
 from al_lightning.sources.rows import MAX_BYTES, RowSource, check_ids, row_texts
 from al_lightning.tasks import Task
 
@@ -47,10 +48,7 @@ class TableRows(RowSource):
         self._cells = cells = every.without([self._id, *columns.all])
         cells.require("data.ignore", *ignored)
         cells.require("data.categorical", *categorical)
-        self._earlier_mark, mark = (
-            self.reading.get("decimal"),
-            self._own_mark(every, task, columns.all),
-        )
+        self._earlier_mark, mark = self.reading.get("decimal"), self._own_mark(every, columns)
         labels = columns.read(mark, is_test=False, has_gaps=True)
         if (ids := self._given_ids(every)) is not None:
             check_ids(every, ids)
@@ -74,7 +72,7 @@ class TableRows(RowSource):
             return pool, None
         every = self._table("test")
         columns = self._label_columns(task, every, is_test=True, others=categorical)
-        mark, numbers = self._own_mark(every, task, columns.all), compact(range(len(every.rows)))
+        mark, numbers = self._own_mark(every, columns), compact(range(len(every.rows)))
         labels, rows = columns.read(mark, is_test=True, has_gaps=False), features(every, mark)
         warn_of_strange_columns(encoding, next(every.parts()), mark)
         ids = every.columns.get(self._id) if self._has_ids else None
@@ -129,9 +127,8 @@ class TableRows(RowSource):
         (table,) = _checked_for_totals([table.without([""])])
         return table
 
-    def _own_mark(self, table: Table, task: Task, label_columns: list[str]) -> str:
-        """Ids and classes such as 2,0 are no numbers."""
-        others = [self._id, *(label_columns if task.has_classes else ())]
+    def _own_mark(self, table: Table, labels: LabelColumns) -> str:
+        others = [self._id] if labels.hold_numbers else [self._id, *labels.all]
         return self._mark(table.without(others).columns.values(), table.separator)
 
 

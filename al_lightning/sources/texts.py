@@ -17,7 +17,6 @@ from al_lightning._strings import Strings
 from al_lightning.formats import conll
 from al_lightning.formats.tables import Table, column_name, joined, table_pieces
 from al_lightning.formats.text import FileFaults, read_lines
-from al_lightning.labels.files.typed import joined_tags, label_test
 from al_lightning.labels.ids import NameIndex
 from al_lightning.models.hub import check_exists
 from al_lightning.sources.base import PIECE, BackboneSource, Listing, Piece
@@ -40,7 +39,7 @@ class Texts(RowSource, BackboneSource):
 
     @override
     def read(self, task: Task, output: Path) -> tuple[Listing, Listing | None]:
-        self._kind = "words" if task.is_dense else "text"
+        self._kind = "words" if task.needs_text else "text"
         self.reading |= {"text_column": self.text_column, "id_column": self.id_column}
         pool = self.listing(self.file("path"), task)
         test = self.listing(self.file("test"), task, is_test=True) if self.test else None
@@ -59,15 +58,14 @@ class Texts(RowSource, BackboneSource):
         texts, rows = table.columns[self._text], table.rows
         ids = Strings(map(str, rows)) if is_test else self._ids(table)
         columns = self._label_columns(task, table, is_test=is_test, others=[self._text])
-        numbers = [] if task.has_classes else map(table.columns.__getitem__, columns.names)
-        mark = self._mark(numbers, table.separator)
-        labels = columns.read(mark, is_test=is_test, has_gaps=not task.has_classes)
+        mark = self._mark(map(table.columns.__getitem__, columns.names), table.separator)
+        labels = columns.read(mark, is_test=is_test, has_gaps=columns.hold_numbers)
         problems = {
             at: "the id is empty. Give each text its own" for at, i in enumerate(ids) if not i
         }
-        for at, value in labels.items() if task.is_dense else ():
+        for at, value in labels.items():
             try:
-                labels[at] = value and task.fitted(value, Example(text=texts[at]))
+                labels[at] = None if value is None else task.fitted(value, Example(text=texts[at]))
             except ValueError as fault:
                 problems[at] = str(fault)
         is_first = np.ones(len(ids), dtype=bool)
@@ -141,7 +139,7 @@ class Texts(RowSource, BackboneSource):
 
 def _conll_tables(path: Path, task: Task, limit: float, *, trusts_blanks: bool) -> Iterator[Table]:
     """A CoNLL file as a table of texts, with their tags as labels."""
-    rest = conll.sentences(read_lines(path, limit=limit), label_test(task))
+    rest = conll.sentences(read_lines(path, limit=limit), task.files().is_label)
     some, blanks = list(islice(rest, PIECE)), 0
     names = ["text", "label", "id"] if some and "id" in some[0].facts else ["text", "label"]
     yield Table.of_rows(path, names, {})
@@ -150,7 +148,7 @@ def _conll_tables(path: Path, task: Task, limit: float, *, trusts_blanks: bool) 
         for line, facts, words, tags, may_be_untouched in some:
             if may_be_untouched and not trusts_blanks:
                 blanks, tags = blanks + 1, []
-            cells = " ".join(words), joined_tags(task, tags), facts.get("id", "")
+            cells = " ".join(words), conll.as_cell(tags, task.classes.names), facts.get("id", "")
             rows[line] = cells[: len(names)]
         yield Table.of_rows(path, names, rows)
         some = list(islice(rest, PIECE))

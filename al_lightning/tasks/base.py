@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from al_lightning.formats.spelling import SKIP_WORDS, Names
 from al_lightning.tasks.arrays import shape_of
 from al_lightning.tasks.classes import ClassChange, Classes, class_names, in_order, numbered
+from al_lightning.tasks.editors import Control, Form
+from al_lightning.tasks.files import Catalog, LabelFiles
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -24,6 +26,7 @@ Target = Any  # an answer as it is trained on: hashable, with classes by number
 Votes = list[tuple[int, int, Target]]  # row, annotator, target
 Outputs = Callable[[Any], Any]  # the model's predictions for some rows of the pool
 Interval = tuple[float, float, float]  # an estimate, and the ends of its 95% interval
+TASKS: dict[str, type[Task]] = {}  # by name. A task joins by being defined
 
 
 class AsTarget(NamedTuple):
@@ -99,12 +102,20 @@ class Task(ABC):
     metric: ClassVar[str]  # what an audit estimates
     expected: ClassVar[str]  # what an oracle answers with, for messages
     lower_is_better: ClassVar[bool] = False
-    item: ClassVar[str] = "example"  # what gets a label: each "example", "token" or "pixel"
+    target_rank: ClassVar[int | None] = None  # 0 for a number, 1 for a list, 2 for more. None: any
+    example_classes: ClassVar[str] = "cat,dog"  # for messages
     label_keys: ClassVar[tuple[str, ...]] = ()  # more names for the label's field
     fewest_classes: ClassVar[int] = 2
     default_classes: ClassVar[tuple[str, ...]] = ()  # where there is no model to count them by
     has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
     has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
+    is_dense: ClassVar[bool] = False  # a label has parts, which must fit those of its own example
+    needs_text: ClassVar[bool] = False  # a label means nothing without its example's text
+    follows_pixels: ClassVar[bool] = False  # a label must move when its image is flipped or cropped
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
 
     def __init__(self, classes: Classes | None = None, given: Sequence[Any] | None = None) -> None:
         self.classes, self.given = classes or Classes(), given
@@ -122,11 +133,6 @@ class Task(ABC):
         elif hasattr(classes, "__next__"):
             classes = list(classes)
         return cls(Classes.named(class_names(classes, cls.fewest_classes)), list(classes))
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether each token or pixel gets a label."""
-        return self.item != "example"
 
     @property
     def padding(self) -> frozenset[int]:
@@ -156,6 +162,9 @@ class Task(ABC):
                 f"{' and '.join(names)} can't be used with task={self.name!r}, but only where each "
                 "example has one class. Leave that out."
             )
+
+    def check_source(self, name: str) -> None:  # noqa: B027
+        """Refuse a kind of the command's data, such as "csv", that it can't be learnt from."""
 
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
         """As ``Classes.changes_to``. A run that names no classes takes the stored names."""
@@ -220,17 +229,51 @@ class Task(ABC):
         """What several votes on one example come to. A tie goes to the earliest."""
         return Counter(targets).most_common(1)[0][0]
 
+    # People and files
+
+    def files(self, catalog: Catalog | None = None) -> LabelFiles:
+        return LabelFiles(self, catalog)
+
+    def form(self) -> Form:
+        """Its labels on the labelling page."""
+        raise ValueError(
+            f"The labelling page has no editor for task={self.name!r}. Use `FileOracle`, or a "
+            "function as the oracle."
+        )
+
+    def control(self, config: bytes = b"") -> Control | None:
+        """Its Label Studio control, if it has one, for a project that has this ``config``."""
+        return None
+
+    def describe(self, value: Value, text: str | None) -> str:
+        """``value`` for a person who reads about the example with this ``text``."""
+        return self.spell(value)
+
+    def class_counts(self, labels: Sequence[Value]) -> dict[str, int]:
+        """How many of the labels use each class."""
+        counts = Counter(self.classes.number(c) for label in labels for c in self.classes_in(label))
+        return {name: counts[number] for number, name in enumerate(self.classes.names)}
+
+    def ranges(self, labels: Sequence[Value]) -> dict[str, list[float]]:
+        """The lowest, the median and the highest of each number that labels hold, by its name."""
+        return {}
+
     # The user's data set and model
+
+    def label_fields(self, numbers: list[int], arrays: list[int]) -> list[int]:
+        """Which of a tuple's fields may be its label, of those with a number or an array."""
+        return arrays[-1:] or numbers
 
     def check_field(self, own: Any) -> None:
         """Refuse a data set whose target field, of which ``own`` is one, is another task's."""
-        if self.name not in (likely := _tasks_for(own)):
-            options = " or ".join(f"task={name!r}" for name in likely)
+        shape = shape_of(own)
+        rank = min(2, sum(side != 1 for side in shape)) or int(isinstance(own, list | tuple | dict))
+        if rank and self.target_rank not in (None, rank):  # any may have a number as a placeholder
+            likely = (f"task={name!r}" for name, kind in TASKS.items() if kind.target_rank == rank)
             raise ValueError(
-                f"has the shape {list(shape_of(own))}, which doesn't fit task={self.name!r}. Pass "
-                f"{options} to the data module, or `target_key` if the label belongs elsewhere"
-                + ". Convert one-hot targets to class numbers"
-                * self.has_one_class
+                f"has the shape {list(shape)}, which doesn't fit task={self.name!r}. Pass "
+                f"{' or '.join(likely)} to the data module, or `target_key` if the label belongs "
+                "elsewhere"
             )
 
     def check_text(self, example: Example) -> None:  # noqa: B027
@@ -344,6 +387,11 @@ class Task(ABC):
         With ``pool_size``, the unlabelled rows are a uniform sample of a pool of that size.
         """
 
+    def score(self, outputs: Any, targets: Sequence[Target]) -> float | None:
+        """``metric`` on a test set."""
+        found = self.estimate(lambda _: outputs, dict(enumerate(targets)), {})
+        return None if found is None else found[0]
+
     def suspicion(self, pool: Pool, votes: Votes) -> list[tuple[float, Value]]:
         """For each label of ``pool``, how likely it is wrong, and the likelier value."""
         return []
@@ -355,14 +403,3 @@ class Task(ABC):
     def lookalikes(self, outputs: Tensor, targets: Sequence[Target]) -> dict[Value, list[int]]:
         """For each class, the rows with another label that are likeliest to belong to it."""
         return {}
-
-
-def _tasks_for(own: Any) -> list[str]:
-    """The tasks whose targets may have this shape, likeliest first. Any may have a placeholder."""
-    shape = shape_of(own)
-    sides = sum(side != 1 for side in shape)
-    if sides > 1:
-        return ["segmentation"]
-    if sides == 0 and not isinstance(own, list | tuple | dict):
-        return ["classification", "multilabel", "regression", "tagging", "segmentation"]
-    return ["multilabel", "regression", "tagging"]

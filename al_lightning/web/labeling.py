@@ -17,7 +17,6 @@ from al_lightning.labels.records import QuestionRecord, Submission
 from al_lightning.labels.store import LabelStore
 from al_lightning.tasks import Classification
 from al_lightning.web import views
-from al_lightning.web.forms import form_of
 from al_lightning.web.leases import Leases, Visit, in_order
 from al_lightning.web.views import Json
 
@@ -68,7 +67,7 @@ class Labeling:
     def change_classes(self, action: str, names: list[str]) -> Json:
         with self._current() as ledger:
             with ledger.changing():
-                for each in form_of(ledger.task).changes(action, names):
+                for each in ledger.task.form().changes(action, names):
                     ledger.change_classes(action, *each)
             return self._summarized()[1]
 
@@ -129,7 +128,7 @@ class Labeling:
 
     def _store_replies(self, replies: Sequence[tuple[Reply, int | None]]) -> list[str]:
         """Returns why any were refused. They don't hold up the others."""
-        ledger, form, valid, refused = self._ledger, form_of(self._ledger.task), [], []
+        ledger, form, valid, refused = self._ledger, self._ledger.task.form(), [], []
         for reply, changes in replies:
             if changes is not None:
                 reply = reply._replace(id=ledger.records.id_now(reply.id, changes))

@@ -19,7 +19,6 @@ from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import RELABEL
 from al_lightning.labels.store import STORE_NAME
 from al_lightning.oracles.base import Backlog, Oracle, Question
-from al_lightning.web.forms import form_of
 from al_lightning.web.pace import Pace
 from al_lightning.web.process import PageServer, check_installed
 
@@ -90,8 +89,8 @@ class BrowserOracle(Oracle):
     @override
     def open(self, ledger: Ledger) -> None:
         assert ledger.path is not None
-        form_of(ledger.task)  # refuses a task that has none
-        if ledger.task.is_dense and ledger.shown(ledger.ids[ledger.pool[0]]).text is None:
+        ledger.task.form()  # refuses a task that has none
+        if ledger.task.needs_text and ledger.shown(ledger.ids[ledger.pool[0]]).text is None:
             raise ValueError(
                 "People can't tag an example without its text. Pass `texts` to `BrowserOracle`."
             )

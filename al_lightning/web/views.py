@@ -8,7 +8,7 @@ from al_lightning.job.status import Status
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import QuestionRecord
 from al_lightning.tasks.base import Value
-from al_lightning.web.forms import Form, form_of
+from al_lightning.tasks.editors import Form
 from al_lightning.web.leases import shows_guess
 
 Json = dict[str, Any]
@@ -27,7 +27,7 @@ def example(ledger: Ledger, form: Form, id_: str) -> Json:
 
 
 def question(ledger: Ledger, record: QuestionRecord) -> Json:
-    form = form_of(ledger.task)
+    form = ledger.task.form()
     shown = example(ledger, form, record.id) | {"purpose": record.purpose, "likeliest": []}
     if not shows_guess(record):
         return shown
@@ -37,7 +37,7 @@ def question(ledger: Ledger, record: QuestionRecord) -> Json:
 
 def summary(ledger: Ledger, status: Status) -> Json:
     """What every view shows: the classes, and how far the job has come."""
-    task, form, values = ledger.task, form_of(ledger.task), ledger.values()
+    task, form, values = ledger.task, ledger.task.form(), ledger.values()
     labels = (value for id_, value in values.items() if value is not None and id_ in ledger.ids)
     counts = Counter(identity for value in labels for identity in form.classes_in(value))
     return {
@@ -86,7 +86,7 @@ def listing(ledger: Ledger, name: str, *, search: str, label: str, offset: int) 
         label: A class's identity, ``"skip"``, or nothing for any.
     """
     task, values, standing = ledger.task, ledger.values(), ledger.records.standing
-    form = form_of(task)
+    form = task.form()
     listed, words = _listed(ledger, name), search.casefold().split()
 
     def matches(id_: str) -> bool:
@@ -135,7 +135,7 @@ def _for_new_classes(ledger: Ledger) -> dict[str, Value]:
 
     Where an example may hold several classes, any earlier label may lack the new one.
     """
-    records, classes, form = ledger.records, ledger.task.classes, form_of(ledger.task)
+    records, classes, form = ledger.records, ledger.task.classes, ledger.task.form()
     added = [
         change
         for change in classes.changes

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from al_lightning.labels.files.controls import Choice
 from al_lightning.labels.ledger import Reply
 from al_lightning.labels.records import CORRECTION, RELABEL
 from al_lightning.tasks import Classification
@@ -164,7 +163,7 @@ def test_the_labelling_config_follows_the_classes_until_it_is_edited(folder):
     with folder.job() as job:
         job.change_classes("merge", "puppy", "dog")
     assert "paste it again" in folder.run()[0]
-    assert path.read_bytes() == Choice(Classification.of(["cat", "dog", "bird"])).config(
+    assert path.read_bytes() == Classification.of(["cat", "dog", "bird"]).control().config(
         images=False
     )
     path.write_text(edited := path.read_text().replace('"cat"', '"cat" hotkey="c"'))

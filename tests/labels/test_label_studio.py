@@ -9,7 +9,7 @@ import pytest
 
 from al_lightning.formats.text import FileFaults
 from al_lightning.labels.files.answers import AnswerReader
-from al_lightning.labels.files.controls import Choice, control_of
+from al_lightning.labels.files.config import read_config
 from al_lightning.tasks import Classification, Regression
 from tests import spreadsheets
 from tests.labels.answer_folder import Folder, annotation, memory_job, tasks
@@ -86,9 +86,7 @@ def test_an_annotation_submitted_with_no_choice_is_no_skip():
     files = {"full.json": json.dumps(full), "min.json": '[{"al_id": "one", "annotation_id": 1}]'}
     labels, remarks = read(files)
     assert labels == {}
-    assert [remark.endswith("no annotation has a class chosen.") for remark in remarks] == [
-        True
-    ] * 2
+    assert [remark.endswith("no annotation has a class.") for remark in remarks] == [True] * 2
 
 
 @pytest.mark.parametrize(
@@ -109,7 +107,7 @@ def test_faults(content, message):
 
 def test_class_names_stay_text_in_the_config():
     classes = ['"><script>', "a & b", "$text"]
-    view = ElementTree.fromstring(Choice(Classification.of(classes)).config(images=False))
+    view = ElementTree.fromstring(Classification.of(classes).control().config(images=False))
     assert [element.tag for element in view.iter()] == ["View", "Text", "Choices", *["Choice"] * 3]
     choices = list(view.iter("Choice"))
     assert [choice.get("alias", choice.get("value")) for choice in choices] == classes
@@ -219,7 +217,7 @@ def test_a_config_with_number_tags_gets_boxes_that_its_project_accepts():
         return [element.get("name") for element in ElementTree.parse(path).iter(tag)]
 
     def guess():
-        return control_of(task, folder.path).results([1.05, -5.0], "")
+        return task.control(read_config(folder.path)).results([1.05, -5.0], "")
 
     assert (names("TextArea"), names("Number")) == (["label_0", "label_1"], [])
     assert guess()[0] == ("label_0", "textarea", {"text": ["1.05"]})

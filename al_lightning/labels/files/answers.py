@@ -1,29 +1,28 @@
 """Reading answers from files: all are checked, and all faults listed, before any is stored."""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from al_lightning.formats import conll
-from al_lightning.formats.numbers import decimal_mark, spelt_out
+from al_lightning.formats import label_studio
+from al_lightning.formats.label_studio import Export
 from al_lightning.formats.spelling import Names, looks_rounded, loose
 from al_lightning.formats.tables import Table, read_table
 from al_lightning.formats.text import WORKBOOK_SUFFIXES, FileFaults, ForeignFile, read_lines
-from al_lightning.labels.files import label_studio, one_column
+from al_lightning.labels.files import one_column
 from al_lightning.labels.files.ballot import AnswerFile, Ballot, Entry
+from al_lightning.labels.files.catalog import label_files
 from al_lightning.labels.files.class_history import ClassHistory
-from al_lightning.labels.files.controls import CONFIG_NAME, Given, Typed, control_of, placed
+from al_lightning.labels.files.config import CONFIG_NAME
 from al_lightning.labels.files.folder import ANSWER_SUFFIXES, TASKS_SUFFIX, is_query_file, query_of
 from al_lightning.labels.files.id_history import IdHistory
-from al_lightning.labels.files.label_studio import Export
-from al_lightning.labels.files.masks import MaskNames, mask_files
-from al_lightning.labels.files.typed import label_test, squeezed, tags_of
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import AnswerRecord, ImportRecord
 from al_lightning.tasks.base import Example, Value
+from al_lightning.tasks.files import Found
 
 MAX_BYTES = 200_000_000
 _QUERY_COLUMNS = {"id", "label", "text", "file", "guess", "annotator", "mask"}
@@ -51,8 +50,9 @@ class AnswerReader:
         for row in ledger.imports():
             self._imports[row.id].append(row)
         self._moves = IdHistory(ledger, ids, self._imports)
-        self._every_id, self._ids = ids, Names(self._moves if ledger.records.data_changes else ids)
-        self._classes, self._is_label = ClassHistory(ledger.task), cache(label_test(ledger.task))
+        self._ids = Names(self._moves if ledger.records.data_changes else ids)
+        self._files, self._classes = label_files(ledger, ids), ClassHistory(ledger.task)
+        self._is_label = cache(self._files.is_label)
         # Until `_by_id` knows when each was typed, an entry's label is its cell.
         self._entries: list[Entry] = []
         self._guesses: list[Entry] = []
@@ -60,18 +60,20 @@ class AnswerReader:
         self._bad: dict[str, str] = {}  # the faults that concern one answer alone, and its id
 
     def read(self, path: Path, *, may_stray: bool = False) -> None:
-        """Take in one file, or a folder of masks.
+        """Take in one file, or a folder in a format of the task's own.
 
         With ``may_stray``, a file that was never meant to hold answers is a remark, and no fault.
         """
         suffix, entries, faults = path.suffix.lower(), len(self._entries), len(self.faults)
-        if self._task.item == "pixel" and (path.is_dir() or suffix == ".png"):
-            for file, name in mask_files(path) if path.is_dir() else [(path, None)]:
-                self._add_mask(file, name)
-            return
-        meant = ANSWER_SUFFIXES + conll.SUFFIXES * (self._task.item == "token")
+        meant = ANSWER_SUFFIXES + self._files.suffixes
+        # Only ids, labels and names are read, so other cells need not be UTF-8.
+        lines = cache(lambda: list(read_lines(path, limit=MAX_BYTES, strict=False)))
         try:
-            self._read(path)
+            found = self._files.read(path, lines)
+            if found is None:
+                self._read(path, lines())
+            else:
+                self._add_found(path, found)
         except FileFaults as error:
             is_meant = suffix in meant + WORKBOOK_SUFFIXES and not path.name.endswith(TASKS_SUFFIX)
             is_foreign = isinstance(error, ForeignFile) and not is_query_file(path)
@@ -80,8 +82,9 @@ class AnswerReader:
             else:
                 self.faults += error.faults
             return
-        own = self.faults[faults:]
-        if may_stray and suffix not in meant and own and len(self._entries) == entries:
+        is_text = lines.cache_info().currsize > 0
+        is_stray = may_stray and is_text and suffix not in meant and len(self._entries) == entries
+        if is_stray and (own := self.faults[faults:]):
             self.remarks.append(f"No answer is read from {own[0]}")
             del self.faults[faults:]
 
@@ -134,13 +137,12 @@ class AnswerReader:
         }
         return {path for path in changed if path.resolve().parent == folder}
 
-    def _read(self, path: Path) -> None:
-        # Only ids, labels and names are read, so other cells need not be UTF-8.
-        lines, suffix = list(read_lines(path, limit=MAX_BYTES, strict=False)), path.suffix.lower()
-        source = AnswerFile(path, path.stat().st_mtime, query_of(path.name))
-        if self._task.item == "token" and (suffix in conll.SUFFIXES or self._is_conll(lines[:200])):
-            self._add_conll(source, lines)
-            return
+    def _read(self, path: Path, lines: list[str]) -> None:
+        """A table, or a Label Studio export."""
+        source, suffix = (
+            AnswerFile(path, path.stat().st_mtime, query_of(path.name)),
+            path.suffix.lower(),
+        )
         start = next(filter(None, map(str.strip, lines)))
         if suffix == ".json" or (suffix not in ANSWER_SUFFIXES and start[0] in "[{"):
             self._add_export(
@@ -170,7 +172,7 @@ class AnswerReader:
         if [*table.columns][:2] == ["id", "label"]:
             rows = {at: one_column.unwrapped(row, self._is_label) for at, row in rows.items()}
         find = self._finder(rows.values(), "id", expected, rows_repeat=False)
-        blank, as_meant = [], self._cell_reader(path, table)
+        blank, as_meant = [], self._cell_reader(table)
         for number, row in rows.items():
             name, place = row.get("annotator", "").strip() or None, f"row {number}"
             if row["label"].strip():
@@ -191,7 +193,7 @@ class AnswerReader:
         for column, cells in filled.items():
             is_ours = column in _QUERY_COLUMNS and not self._task.has_one_class
             if not is_ours and 2 * sum(map(self._is_label, cells)) > len(cells):
-                what = "classes" if self._task.has_classes else "numbers"
+                what = self._files.contents
                 which = f"the column {column!r}" if column else "a column without a name"
                 self.remarks.append(
                     f"{path}: {which} holds {what} where `label` is empty, and is not read. If "
@@ -202,42 +204,38 @@ class AnswerReader:
         if len(blank) == len(rows) and not is_untouched:
             self.remarks.append(f"No answer is read from {path}: its column `label` is empty.")
 
-    def _cell_reader(self, path: Path, table: Table) -> Callable[[dict[str, str], str], str]:
+    def _cell_reader(self, table: Table) -> Callable[[dict[str, str], str], str]:
         """Gives a row's answer about an id, where that depends on the rest of its file."""
-        task, names = self._task, [*table.columns, None]
+        names, as_meant = [*table.columns, None], self._files.cell_reader(table)
         after = names[names.index("label") + 1]
-        may_spill = after in ("text", "file") and not (task.has_one_class or task.is_dense)
-        parts = (part for cell in table.columns["label"] for part in re.split("[|;]", cell))
-        mark = "" if task.has_classes else decimal_mark([list(parts)], table.separator)
+        may_spill = after in ("text", "file") and self._files.has_separators
 
         def read(row: dict[str, str], id_: str) -> str:
-            if task.item == "pixel" and row["label"].strip().lower().endswith(".png"):
-                return str(path.parent / row["label"].strip())
             beside = row[str(after)].strip() if may_spill else ""
             if beside and self._is_label(beside) and beside != self._ledger.shown(id_).text:
                 raise ValueError(
                     f"the answer goes on in the column {after!r}, with {beside!r:.80}. Put quotes "
                     "around an answer that holds the file's separator"
                 )
-            return (
-                row["label"] if task.has_classes else spelt_out(row["label"], mark, may_group=False)
-            )
+            return as_meant(row["label"])
 
         return read
 
     def _add_export(
         self, source: AnswerFile, export: Export, find: Callable[[str], list[str]]
     ) -> None:
-        path, annotations, control = source.path, export.annotations, control_of(self._task)
-        fits = control.fits(self._is_label)
-        tags, rivals = label_studio.answer_tags(annotations, control.kind, fits)
+        path, annotations, control = source.path, export.annotations, self._task.control()
+        if control is None:
+            problem = f"Label Studio's exports hold no labels of a {self._task.name} job"
+            raise ForeignFile([f"{path}: {problem}. Answer as the query's CSV file says."])
+        tags, rivals = control.answer_tags([annotation.given for annotation in annotations])
         others = sorted({tag for annotation in annotations for tag in annotation.given})
         is_foreign, count = bool(others) and not tags, 0
         self._drafts[path] = list(export.drafts)
         unread: dict[str, list[str]] = {}
 
-        def read(given: Given, _: str) -> Typed:
-            return control.answer(given)
+        def read(given: label_studio.Given, id_: str) -> Any:
+            return control.answer(given, lambda: self._ledger.shown(id_).text)
 
         for annotation in annotations:
             self.flat_export = path if annotation.flat else None
@@ -255,76 +253,27 @@ class AnswerReader:
             for tag, ids in unread.items()
         ]
         if is_foreign:
-            what = "a class" if self._task.has_classes else "a number"
             self.remarks.append(
-                f"No label is read from {path}: none of its tags {others!s:.200} holds {what}. "
-                f"Use the {'classes' if self._task.has_classes else 'tags'} of {CONFIG_NAME}."
+                f"No label is read from {path}: none of its tags {others!s:.200} holds "
+                f"{control.takes}. Use the tags of {CONFIG_NAME}."
             )
         elif not count and not (export.is_query and path.name.endswith(TASKS_SUFFIX)):
-            what = "a class chosen" if self._task.has_classes else "a number"
-            reason = f"no annotation has {what}" if annotations else "it has no annotations"
+            reason = (
+                f"no annotation has {control.takes}" if annotations else "it has no annotations"
+            )
             self.remarks.append(f"No answer is read from {path}: {reason}.")
 
-    def _is_conll(self, head: list[str]) -> bool:
-        """Such files are often called .txt or .tsv."""
-        tags = [tag for sentence in conll.sentences(head, self._is_label) for tag in sentence.tags]
-        has_header = re.search(r"(?im)^\W*(al_)?id\W.*\blabel\b", "".join(head)[:5000])
-        return not has_header and 2 * sum(map(self._is_label, filter(None, tags))) > len(tags)
-
-    def _add_conll(self, source: AnswerFile, lines: list[str]) -> None:
-        count, untouched = 0, []
-        for sentence in conll.sentences(lines, self._is_label):
-            if not sentence.tags:
-                continue
-            count, place, facts = count + 1, f"line {sentence.line}", sentence.facts
-            ids = [facts["id"]] if "id" in facts else self._by_text[squeezed(*sentence.words)]
-            if sentence.may_be_untouched:
-                untouched += [id_ for id_ in ids if id_ not in self._ledger.records.standing]
-                continue
-            if not ids:
-                self.faults.append(
-                    f"{source.path}, {place}: no query holds the text "
-                    f"{' '.join(sentence.words)!r:.80}. Restore it, or put `# id = ...` above it."
-                )
-            name, text = facts.get("annotator") or None, " ".join(sentence.words)
-            for id_ in ids:
-                entry = Entry(id_, " ".join(sentence.tags), source, place, name, shown=text)
-                find = self._ids.matches if "id" in facts else None
-                self._add(entry, find, partial(self._tags_of, sentence))
-        if untouched:
-            self.remarks.append(
-                f"{source.path}: the texts of the ids {untouched!s:.200} have no span, and stay "
-                "open, since Label Studio writes a task that nobody has annotated like that. "
-                "Export as JSON, which tells the two apart."
-            )
-        if not count and not is_query_file(source.path.with_suffix(".csv")):
-            self.remarks.append(f"No answer is read from {source.path}: no word has a tag.")
-
-    def _tags_of(self, sentence: conll.Sentence, id_: str) -> Typed:
-        return tags_of(self._task, sentence, self._ledger.shown(id_).text)
-
-    @cached_property
-    def _by_text(self) -> dict[str, list[str]]:
-        ids = defaultdict(list)
-        for id_ in self._every_id if self._ledger.examples else self._ledger.records.known_ids():
-            ids[squeezed(self._ledger.shown(id_).text or "")].append(id_)
-        return ids
-
-    def _add_mask(self, path: Path, annotator: str | None) -> None:
-        if path.suffix.lower() != ".png":
-            self.remarks.append(f"{path} is not read. If it is a mask, save it as a PNG file.")
-        elif len(ids := self._mask_names.find(path.stem)) == 1:
-            source = AnswerFile(path, path.stat().st_mtime, None)
-            self._add(Entry(ids[0], str(path), source, "", annotator), lambda id_: [id_])
-        else:
-            problem = f"could be the mask of any of {ids}" if ids else "is named after no example"
-            fault = f"{path} {problem}. Give it the name in its query's column `mask`."
-            self.faults.append(fault)
-            self._bad[fault] = ""
-
-    @cached_property
-    def _mask_names(self) -> MaskNames:
-        return MaskNames(self._ledger, self._every_id)
+    def _add_found(self, path: Path, found: Found) -> None:
+        for id_, cell, file, place, annotator, shown, is_current, read in found.answers:
+            # A file that is one answer is named after its example, and not after a query.
+            source = AnswerFile(file, file.stat().st_mtime, query_of(file.name) if place else None)
+            entry = Entry(id_, cell, source, place, annotator, shown=shown)
+            self._add(entry, None if is_current else self._ids.matches, read)
+        self.faults += found.faults + found.strays
+        self._bad |= dict.fromkeys(found.strays, "")
+        self.remarks += found.remarks
+        if found.lacks and not is_query_file(path.with_suffix(".csv")):
+            self.remarks.append(f"No answer is read from {path}: {found.lacks}.")
 
     def _finder(
         self, rows: Iterable[dict[str, str]], column: str, expected: Names, *, rows_repeat: bool
@@ -355,7 +304,7 @@ class AnswerReader:
         self,
         entry: Entry,
         find: Callable[[str], list[str]] | None,
-        answer: Callable[[str], Typed] | None = None,
+        answer: Callable[[str], Any] | None = None,
     ) -> None:
         """``answer`` gives the label in place of the entry's own, once its id is known.
 
@@ -393,23 +342,27 @@ class AnswerReader:
                 return
         try:
             typed = entry.label if answer is None else answer(entry.id)
-            if isinstance(typed, tuple):
-                text = self._ledger.shown(entry.id).text
-                typed = self._classes.tags([placed(r, text) for r in typed], Example(text=text))
+            if not isinstance(typed, str):
+                typed = self._classes.as_cell(
+                    typed, Example(text=self._ledger.shown(entry.id).text)
+                )
             self._classes.readings(typed)
         except ValueError as error:
             if not (entry.annotation and entry.annotation.is_rejected):
                 self._refuse(entry, str(error))
         else:
-            self._entries += [entry._replace(label=typed)] * (not problems)
+            if not problems:
+                self._entries.append(entry._replace(label=typed))
 
     def _digest(self, entry: Entry) -> str:
         """A row is known by its file, and an annotation by itself, since exports overlap."""
-        said: object = entry.source.path.name, entry.annotator, entry.label.strip()
+        path = entry.source.path
+        said: object = path.name, entry.annotator, entry.label.strip()
+        file = self._files.linked_file(entry.label, path.parent) if entry.place else path
         if entry.annotation is not None:
             said = entry.annotation._replace(id="", place="", text=None)
-        elif self._task.item == "pixel" and (mask := _mask_in(entry)).is_file():
-            said = said, hashlib.sha256(mask.read_bytes()).digest()
+        elif file is not None and file.is_file():
+            said = said, hashlib.sha256(file.read_bytes()).digest()
         return hashlib.sha256(ascii(said).encode()).hexdigest()[:16]
 
     def _refuse(self, entry: Entry, problem: str) -> None:
@@ -496,11 +449,6 @@ class AnswerReader:
             "`label`."
             for where in overtyped.values()
         ]
-
-
-def _mask_in(entry: Entry) -> Path:
-    """A table names a mask from its own folder."""
-    return entry.source.path.parent / entry.label.strip() if entry.place else entry.source.path
 
 
 def _misspelt(cell: str, problem: str) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from al_lightning.formats.label_studio import Annotation, seconds
 from al_lightning.labels.files.folder import ANSWER_SUFFIXES, query_of
-from al_lightning.labels.files.label_studio import Annotation, seconds
 from al_lightning.labels.ledger import Ledger, Reply
 from al_lightning.labels.records import (
     ANSWER,
@@ -105,9 +105,7 @@ class Ballot:
         self._pending = [q.query for q in questions if ledger.records.is_pending(q)]
         self._relabels = [q.query for q in questions if q.purpose == RELABEL]
         self._wants_opinion = any(query in self._relabels for query in self._pending)
-        self._can_tie = (
-            ledger.task.has_one_class
-        )  # other tasks have a median, or a vote on each part
+        self._can_tie = ledger.task.has_one_class  # others have a median, or a vote on each part
         self._tie: list[Entry] = []
         self._replies: list[Reply] = []
 

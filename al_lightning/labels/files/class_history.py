@@ -6,9 +6,10 @@ A merge shifts the class numbers, and a retired name may be given to another cla
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
+from al_lightning.formats.label_studio import seconds
 from al_lightning.labels.files.ballot import AnswerFile
-from al_lightning.labels.files.label_studio import seconds
 from al_lightning.labels.ledger import Ledger
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Value
@@ -48,12 +49,12 @@ class ClassHistory:
                     self._readings[cell][count] = self._task.current(task.read(cell))
         return self._readings[cell] or {0: self._task.read(cell)}
 
-    def tags(self, spans: list[tuple[int, int, str]], example: Example) -> str:
-        """The cell that says what spans of characters do, in the last list that has their types."""
+    def as_cell(self, label: Any, example: Example) -> str:
+        """A label that ``Task.parse`` takes, in the last list that has its classes."""
         faults = []
         for task in reversed(self._lists.values()):
             try:
-                return task.spell(task.fitted(task.parse(spans), example))
+                return task.spell(task.fitted(task.parse(label), example))
             except ValueError as fault:
                 faults.append(fault)
         raise faults[0]

@@ -6,14 +6,12 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from al_lightning.formats import conll
-from al_lightning.formats.text import WORKBOOK_SUFFIXES
-from al_lightning.labels.files.controls import CONFIG_NAME
+from al_lightning.formats.text import LITTER, PICTURES, WORKBOOK_SUFFIXES
+from al_lightning.labels.files.config import CONFIG_NAME
 
 TASKS_SUFFIX = ".tasks.json"
 ANSWER_SUFFIXES = (".csv", ".tsv", ".json")
 _OTHER_TEXT = (".txt", ".tab", *conll.SUFFIXES, "")  # a target storage's files have no suffix
-PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp")
-LITTER = re.compile(r"\..*|~\$.*|~.*\.tmp|thumbs\.db|desktop\.ini|__macosx|icon\r|@eadir", re.I)
 _QUERY = re.compile(r"(?<![a-z])round-(\d+)", re.IGNORECASE)
 _STORE_ENDINGS = re.compile(r"(\.lock|(\.page)?-journal|\.page|\.v\d+\.bak)$")
 
@@ -36,13 +34,13 @@ def is_query_file(path: Path) -> bool:
 
 
 def survey(
-    folder: Path, *, ours: Collection[str], is_shown: Callable[[Path], bool]
+    folder: Path, *, ours: Collection[str], may_be_answer: Callable[..., bool]
 ) -> tuple[list[Path], list[str]]:
     """The files to read, oldest first, and a remark on each other one that isn't ours or litter.
 
     Args:
         ours: The names that belong in the folder, such as its label store's.
-        is_shown: Whether a picture in a subfolder is there only to be looked at.
+        may_be_answer: As ``LabelFiles.may_be_answer``.
     """
     saved, remarks = {}, []
     for path in sorted(folder.glob("*")):
@@ -50,7 +48,7 @@ def survey(
         if LITTER.fullmatch(name) or _STORE_ENDINGS.sub("", name) in (*ours, CONFIG_NAME):
             continue
         if path.is_dir():
-            if inner := _first_document(path, is_shown):
+            if inner := _first_document(path, may_be_answer):
                 remarks.append(
                     f"{inner} is not read, nor is anything else in a subfolder. If it holds "
                     f"answers, move it into {folder}."
@@ -74,11 +72,12 @@ def survey(
     return sorted(saved, key=lambda path: (saved[path], path)), remarks
 
 
-def _first_document(folder: Path, is_shown: Callable[[Path], bool]) -> Path | None:
+def _first_document(folder: Path, may_be_answer: Callable[..., bool]) -> Path | None:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not LITTER.fullmatch(name))
-        for name in sorted(names):
+        is_query = query_of(Path(parent).name) is not None
+        for name in sorted(name for name in names if not LITTER.fullmatch(name)):
             path = Path(parent, name)
-            if not (LITTER.fullmatch(name) or (name.lower().endswith(PICTURES) and is_shown(path))):
+            if not name.lower().endswith(PICTURES) or may_be_answer(path, in_query_folder=is_query):
                 return path
     return None

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 
+from al_lightning.formats.label_studio import seconds
+from al_lightning.formats.spelling import squeezed
 from al_lightning.labels.files.ballot import Entry
-from al_lightning.labels.files.label_studio import seconds
-from al_lightning.labels.files.typed import squeezed
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import ImportRecord
 

@@ -25,6 +25,9 @@ from al_lightning.tasks.base import (
     Votes,
 )
 from al_lightning.tasks.classes import numbered
+from al_lightning.tasks.classification.files import ClassFiles
+from al_lightning.tasks.editors import Control, Form
+from al_lightning.tasks.files import Catalog
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -40,7 +43,7 @@ _DIFFERENCES = ("sub", "__rsub__")  # how a squared error of the user's own begi
 class Classification(Task):
     name, metric = "classification", "acc"
     expected = "a class number, a name from `classes`"
-    has_one_class = True
+    target_rank, has_one_class = 0, True
 
     @override
     def parse(self, label: Any) -> int:
@@ -94,6 +97,29 @@ class Classification(Task):
         return found.probabilities.argmax(1).tolist()
 
     @override
+    def files(self, catalog: Catalog | None = None) -> ClassFiles:
+        return ClassFiles(self, catalog)
+
+    @override
+    def form(self) -> Form:
+        return Form(self)
+
+    @override
+    def control(self, config: bytes = b"") -> Control:
+        return Control(self)
+
+    @override
+    def label_fields(self, numbers: list[int], arrays: list[int]) -> list[int]:
+        return numbers
+
+    @override
+    def check_field(self, own: Any) -> None:
+        try:
+            super().check_field(own)
+        except ValueError as fault:
+            raise ValueError(f"{fault}. Convert one-hot targets to class numbers") from None
+
+    @override
     def for_model(self, model: ModelFacts) -> Self:
         task = super().for_model(model)
         if model.width == 1 and self._looks_like_regression(model):
@@ -132,7 +158,11 @@ class Classification(Task):
                 f"{scalar(example.own)!r} is not a class number. For numbers, pass "
                 "task='regression'"
             )
-        return self.value(example.own)
+        try:
+            return self.value(example.own)
+        except ValueError as fault:
+            rule = "Targets must be class numbers below the model's count of logits"
+            raise ValueError(f"{fault}. {rule}") from None
 
     @override
     def made_up(self, position: int) -> int:
@@ -246,6 +276,11 @@ class Classification(Task):
             as_logits(outputs(slice(None))), audit=audit, trained=others, pool_size=pool_size
         )
         return found and (found.value, found.low, found.high)
+
+    @override
+    def score(self, outputs: Tensor, targets: Sequence[int]) -> float:
+        right = as_logits(outputs).argmax(dim=1) == outputs.new_tensor(targets)
+        return float(right.double().mean())
 
     @override
     def lookalikes(self, outputs: Tensor, targets: Sequence[int]) -> dict[int, list[int]]:

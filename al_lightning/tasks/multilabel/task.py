@@ -16,6 +16,10 @@ from al_lightning.formats.spelling import SKIP_WORDS, Names, folded, loose
 from al_lightning.tasks.arrays import holds_many, like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification.task import Classification
+from al_lightning.tasks.editors import Control, Form
+from al_lightning.tasks.files import Catalog
+from al_lightning.tasks.multilabel.editors import Choices, ManyClasses
+from al_lightning.tasks.multilabel.files import MultiLabelFiles
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -30,7 +34,7 @@ _BITS |= {"false": 0, "true": 1}
 
 
 class MultiLabel(Task):
-    name, metric = "multilabel", "f1"
+    name, metric, target_rank = "multilabel", "f1", 1
     expected = "a multi-hot vector, a list of names from `classes`"
 
     @property
@@ -81,6 +85,18 @@ class MultiLabel(Task):
     @override
     def classes_in(self, value: list[int]) -> list[int]:
         return self.value(self.target(value))
+
+    @override
+    def files(self, catalog: Catalog | None = None) -> MultiLabelFiles:
+        return MultiLabelFiles(self, catalog)
+
+    @override
+    def form(self) -> Form:
+        return ManyClasses(self)
+
+    @override
+    def control(self, config: bytes = b"") -> Control:
+        return Choices(self)
 
     @override
     def for_model(self, model: ModelFacts) -> Self:

@@ -18,6 +18,10 @@ from al_lightning.formats.spelling import SKIP_WORDS, loose
 from al_lightning.tasks.arrays import like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Guess, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classes import ClassChange, Classes
+from al_lightning.tasks.editors import Control, Form
+from al_lightning.tasks.files import Catalog
+from al_lightning.tasks.regression.editors import Numbers, number_control
+from al_lightning.tasks.regression.files import NumberFiles
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -32,8 +36,8 @@ _LARGEST = 3.4e38  # what float32 holds
 class Regression(Task):
     name, metric, lower_is_better = "regression", "rmse", True
     expected = "a number for each of the model's outputs"
-    fewest_classes, has_classes = 1, False
     label_keys, default_classes = ("value", "score"), ("label",)
+    target_rank, fewest_classes, has_classes = 1, 1, False
 
     @override
     def class_changes_from(self, stored: Classes, *, in_use: bool) -> list[ClassChange]:
@@ -78,6 +82,33 @@ class Regression(Task):
                 f"{len(self.classes)} outputs. Give one for each, with `|` between them in a file"
             )
         return [float(number) for number in numbers]
+
+    @override
+    def files(self, catalog: Catalog | None = None) -> NumberFiles:
+        return NumberFiles(self, catalog)
+
+    @override
+    def form(self) -> Form:
+        return Numbers(self)
+
+    @override
+    def control(self, config: bytes = b"") -> Control:
+        return number_control(self, config)
+
+    @override
+    def class_counts(self, labels: Sequence[list[float]]) -> dict[str, int]:
+        return {}
+
+    @override
+    def ranges(self, labels: Sequence[list[float]]) -> dict[str, list[float]]:
+        return {
+            name: [min(numbers), statistics.median(numbers), max(numbers)]
+            for name, numbers in zip(self.classes.names, zip(*labels, strict=True), strict=False)
+        }
+
+    @override
+    def label_fields(self, numbers: list[int], arrays: list[int]) -> list[int]:
+        return numbers or arrays[-1:]
 
     @override
     def for_model(self, model: ModelFacts) -> Self:

@@ -21,6 +21,8 @@ from al_lightning.formats.spelling import SKIP_WORDS, loose
 from al_lightning.tasks.arrays import as_numpy, holds_many, like, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification.task import as_logits
+from al_lightning.tasks.files import Catalog
+from al_lightning.tasks.segmentation.files import MaskFiles
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,9 +54,10 @@ class Mask(NamedTuple):
 
 
 class Segmentation(Task):
-    name, metric, item = "segmentation", "miou", "pixel"
+    name, metric, target_rank = "segmentation", "miou", 2
     expected = "a mask of class numbers, the path of a PNG file of one"
     label_keys = ("mask", "masks", "segmentation", "annotation")
+    is_dense = follows_pixels = True
 
     def mask(self, value: dict[str, Any]) -> np.ndarray:
         """The class number of each pixel, with the number that the loss ignores for the rest."""
@@ -76,7 +79,7 @@ class Segmentation(Task):
 
     @override
     def parse(self, label: Any) -> dict[str, Any]:
-        from al_lightning.tasks.segmentation.mask_files import open_mask
+        from al_lightning.tasks.segmentation.pictures import open_mask
 
         label = label.target if isinstance(label, AsTarget) else label
         if isinstance(label, Mask):
@@ -127,6 +130,14 @@ class Segmentation(Task):
     @override
     def classes_in(self, value: dict[str, Any]) -> list[int]:
         return sorted({self.classes.identity(self.classes.number(c)) for c in value["classes"]})
+
+    @override
+    def files(self, catalog: Catalog | None = None) -> MaskFiles:
+        return MaskFiles(self, catalog)
+
+    @override
+    def check_source(self, name: str) -> None:
+        self.objective()  # it has none, whatever the data
 
     @override
     def for_model(self, model: ModelFacts) -> Self:
@@ -259,7 +270,7 @@ class Segmentation(Task):
         """Rows of numbers, from those, from a picture, or from a plane for each class."""
         import numpy as np
 
-        from al_lightning.tasks.segmentation.mask_files import pixels_of
+        from al_lightning.tasks.segmentation.pictures import pixels_of
 
         count = len(self.classes)
         if hasattr(mask, "getbands"):

@@ -21,6 +21,10 @@ from al_lightning.formats.spelling import SKIP_WORDS, Names, loose
 from al_lightning.tasks.arrays import holds_many, is_whole, like, plain, shape_of
 from al_lightning.tasks.base import AsTarget, Example, Interval, ModelFacts, Outputs, Task
 from al_lightning.tasks.classification.task import Classification, as_logits
+from al_lightning.tasks.editors import Control, Form
+from al_lightning.tasks.files import Catalog
+from al_lightning.tasks.tagging.editors import Labels, Spans
+from al_lightning.tasks.tagging.files import TagFiles
 from al_lightning.tasks.tagging.spans import IGNORED, Scheme, Span, words_within
 
 if TYPE_CHECKING:
@@ -42,14 +46,10 @@ class _CharacterSpans(NamedTuple):
 
 
 class Tagging(Task):
-    name, metric, item = "tagging", "f1", "token"
+    name, metric, target_rank = "tagging", "f1", 1
     expected = "a tag for each word or for each token, spans as (start, end, type)"
-    label_keys = ("tags", "ner_tags")
-
-    @property
-    def span_types(self) -> list[str]:
-        """What a person may call a span: the tags without their prefixes, less ``O``."""
-        return self.scheme.types
+    label_keys, example_classes = ("tags", "ner_tags"), "O,B-city,I-city"
+    is_dense = needs_text = True
 
     @property
     @override
@@ -128,6 +128,34 @@ class Tagging(Task):
                 f"its text has {words} words, and {tagged} of its tokens take a tag. Put spaces "
                 "between the text's words, and −100 in the data set's target at every token "
                 "that doesn't begin one"
+            )
+
+    @override
+    def files(self, catalog: Catalog | None = None) -> TagFiles:
+        return TagFiles(self, catalog)
+
+    @override
+    def form(self) -> Form:
+        return Spans(self)
+
+    @override
+    def control(self, config: bytes = b"") -> Control:
+        return Labels(self)
+
+    @override
+    def describe(self, value: Tags | None, text: str | None) -> str:
+        """The spans that its tags mark."""
+        words = (text or "").split()
+        if value is None or len(words) < len(value):
+            return self.spell(value)
+        spans = (f"{type_}: {' '.join(words[at:end])}" for at, end, type_ in self.spans(value))
+        return "; ".join(spans) or "no spans"
+
+    @override
+    def check_source(self, name: str) -> None:
+        if name != "csv":
+            raise ValueError(
+                "`task=tagging` takes texts. Use `data=csv`, with a CSV or CoNLL file."
             )
 
     @override

@@ -1,4 +1,4 @@
-// One editor for each task: all that the page knows of what a label is. `forms.py` is the other half.
+// One editor for each task: all that the page knows of what a label is. Each task's `Form` is the other half.
 //
 // An editor is made with the connection and `onAnswer(value)`. It has an `element`, `onKey(event)`,
 // which returns whether it used the key, and `show(offer)`. One that draws the example itself has a

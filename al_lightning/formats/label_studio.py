@@ -2,9 +2,8 @@
 
 import json
 import math
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,17 +13,33 @@ from urllib.parse import quote
 from al_lightning.formats.spelling import loose
 from al_lightning.formats.tables import Table
 from al_lightning.formats.text import FileFaults, ForeignFile
-from al_lightning.labels.files.controls import CONTROL, TYPED, Choice, Region, Text
-from al_lightning.tasks.base import Value
 
 KEY = "al_id"  # Label Studio renumbers tasks, and its flat exports overwrite `id`
+CONTROL, TYPED = "label", "typed"  # the names of our tags
 _MODEL_VERSION = "al-lightning"  # a project shows the predictions of one version only
-_NUMBER_BOX = re.compile(rf"{TYPED}|({CONTROL}|{TYPED})_\d+")
 _NO_CONTROLS = {
     *(KEY, "id", "text", "image", "file", "guess", "agreement", "annotator", "annotation_id"),
     *("unique_id", "created_at", "updated_at", "lead_time", "ground_truth", "was_cancelled"),
     *("last_action", "reviews"),
 }
+
+
+class Region(NamedTuple):
+    """A span of characters, with the ``text`` that its author saw there, if that is known."""
+
+    start: int
+    end: int
+    type: str
+    text: str | None = None
+
+
+class Text(NamedTuple):
+    """What was typed into a ``TextArea``."""
+
+    typed: str
+
+
+Given = Mapping[str, Sequence[Any]]  # the choices, numbers, texts or regions under each tag
 
 
 class Annotation(NamedTuple):
@@ -69,14 +84,21 @@ def local_file_url(relative_path: str) -> str:
 
 
 def task(
-    id_: str, field: str, content: str, control: Choice, guess: Value, confidence: float | None
+    id_: str,
+    field: str,
+    content: str,
+    guess: list[tuple[str, str, dict[str, Any]]] | None,
+    confidence: float | None,
 ) -> dict[str, Any]:
-    """An importable task that shows ``content`` as ``field``, which is "image" or "text"."""
+    """An importable task that shows ``content`` as ``field``, which is "image" or "text".
+
+    A ``guess`` has the tag, the type and the value of each result.
+    """
     predictions = []
     if guess is not None:
         results = [
             {"from_name": tag, "to_name": field, "type": type_, "value": value}
-            for tag, type_, value in control.results(guess, content)
+            for tag, type_, value in guess
         ]
         score = {} if confidence is None else {"score": confidence}
         predictions = [{"model_version": _MODEL_VERSION, **score, "result": results}]
@@ -123,35 +145,6 @@ def read_table(table: Table) -> Export:
         record = {name.replace(" ", "_"): cell for name, cell in row.items()}
         annotations += _flat(record, f"row {number}")
     return Export(annotations)
-
-
-def answer_tags(
-    annotations: list[Annotation], kind: type | tuple[type, ...], fits: Callable[[Any], bool]
-) -> tuple[list[str], set[str]]:
-    """The tags that could hold the answer. A user's own project names them freely.
-
-    Second come those that are used only in place of these, as after a tag was renamed.
-    """
-    verdicts: dict[str, list[bool]] = defaultdict(list)
-    numeric = set()
-    for annotation in annotations:
-        for tag, results in annotation.given.items():
-            if isinstance(results[0], kind):
-                verdicts[tag] += map(fits, results)
-                if issubclass(float, kind) and (
-                    isinstance(results[0], float) or _NUMBER_BOX.fullmatch(tag)
-                ):
-                    numeric.add(tag)
-    fitting = [tag for tag, own in verdicts.items() if 2 * sum(own) >= len(own)]
-    # Beside a tag that is meant for numbers, a note or a rating that looks like one is no answer.
-    fitting = sorted(numeric) or fitting
-    ours = numeric & {CONTROL, TYPED}
-    if CONTROL in verdicts and (any(verdicts[CONTROL]) or not fitting):
-        ours.add(CONTROL)
-    if ours:
-        beside = {tag for each in annotations if ours & each.given.keys() for tag in each.given}
-        return sorted(ours), set(fitting) - beside
-    return fitting, set()
 
 
 def seconds(time: Any) -> float:
