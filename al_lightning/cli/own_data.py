@@ -83,7 +83,7 @@ def check_answers(data: OwnData) -> None:
         is_same = ledger.task.classes.names == data.task.classes.names
         is_same &= {data.pool.ids[at] for at in data.pool.labels} <= {*ledger.records.known_ids()}
         if is_same and (faults := read_folder(data.folder, ledger)[0].faults):
-            raise FileFaults(faults)
+            raise FileFaults(*faults)
 
 
 def _stored(path: Path) -> tuple[Records, Metadata]:
@@ -127,14 +127,11 @@ def _kept_apart(
             f"{source.test} and {source.path} hold the same examples, so none is left to test on "
             "or to train on. Give a test set of other examples, or measure with `audit`."
         )
+    also = f", and the {len(paid)} that people were asked about out of the test set" if paid else ""
     warnings.warn(
         f"{len(twins)} examples, such as {pool.ids[twins[0]]!r}, are in the test set too. So that "
-        f"none is both trained and tested on, {len(twins) - len(paid)} are left out of the pool"
-        + (
-            f", and the {len(paid)} that people were asked about out of the test set."
-            if paid
-            else "."
-        ),
+        f"none is both trained and tested on, {len(twins) - len(paid)} are left out of the "
+        f"pool{also}.",
         stacklevel=2,
     )
     return pool.only(in_pool.data), test.only(in_test.data)
@@ -153,13 +150,11 @@ def _check_for_earlier_job(path: Path, pool: Listing, task: Task) -> None:
         names = task.classes.names
         if ledger.task.name != task.name or (names and not ledger.task.classes.once_were(names)):
             continue
-        paid = (
-            i for i in records.asked if all(r.source != START for r in records.standing.get(i, ()))
-        )
         same = [
-            i
-            for i in paid
-            if i in ids and stored.get(i) == content_hash(pool.content(ids.index(i)))
+            id_
+            for id_ in records.asked
+            if id_ in ids and all(row.source != START for row in records.standing.get(id_, ()))
+            if stored.get(id_) == content_hash(pool.content(ids.index(id_)))
         ]
         if same:
             raise LabelStoreError(

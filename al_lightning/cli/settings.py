@@ -16,6 +16,7 @@ from al_lightning.tasks import TASKS, Task
 
 _MEASURES = "test_{}", "estimated_{}", "estimated_{}_low", "estimated_{}_high"
 _METRICS = "train_loss", "noise_rate", "pseudo_labels", "pseudo_label_acc"
+_LEAST = {"budget": 1, "query_size": 1, "batch_size": 1, "seed": 0, "audit": 0}
 _CHOICES = {
     "data.noise_kind": ("symmetric", "pair"),
     "data.decimal": (None, "point", "comma"),
@@ -50,13 +51,7 @@ def check_keys(node: DictConfig, prefix: str = "") -> None:
 def check_values(settings: dict[str, Any]) -> None:
     """Refuse bad values, and settle the defaults that depend on the task."""
     data, model = settings["data"], settings["model"]
-    for key, least in {
-        "budget": 1,
-        "query_size": 1,
-        "batch_size": 1,
-        "seed": 0,
-        "audit": 0,
-    }.items():
+    for key, least in _LEAST.items():
         check_count(key, settings[key], minimum=least)
     check_choice("value of `pseudo_labels`", settings["pseudo_labels"], ("auto", True, False))
     if settings["candidates"] not in ("auto", None):

@@ -101,9 +101,8 @@ def _blocks(
                 found.append(position)
                 vectors.append(vector)
         if vectors:
-            yield np.frombuffer(b"".join(vectors), "<f4").reshape(
-                counts[found[-len(vectors) :]].sum(), -1
-            )
+            rows = counts[found[-len(vectors) :]].sum()
+            yield np.frombuffer(b"".join(vectors), "<f4").reshape(rows, -1)
 
 
 def _compute(
@@ -122,10 +121,9 @@ def _compute(
         some = missing[start : start + BATCH_SIZE].tolist()
         batch = readable(encoder, {keys[at].tobytes(): examples[at] for at in some})
         vectors = encoder.embed(list(batch.values())) if batch else ()
+        blobs = (vector.numpy().astype("<f4").tobytes() for vector in vectors)
+        rows = zip(batch, blobs, strict=True)
         with db:  # batch by batch, so that an interrupted pass goes on where it stopped
-            rows = zip(
-                batch, (vector.numpy().astype("<f4").tobytes() for vector in vectors), strict=True
-            )
             db.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
         if progress is not None:
             progress(start + len(some), len(missing))

@@ -112,13 +112,13 @@ def read_json(path: Path, text: str) -> Export:
             f"not a Label Studio export with the field {KEY!r}. Export the project that our tasks "
             "were imported into"
         )
-        raise ForeignFile([f"{path}: {'holds no task' if text.strip() == '[]' else problem}."])
+        raise ForeignFile(f"{path}: {'holds no task' if text.strip() == '[]' else problem}.")
     try:
         records = json.loads(text)
     except json.JSONDecodeError as error:
         at = text[error.pos : error.pos + 20]
         problem = f"not valid JSON ({error.msg}: {at!r}), so half saved or edited. Export it again"
-        raise FileFaults([f"{path}, line {error.lineno}: {problem}."]) from error
+        raise FileFaults(f"{path}, line {error.lineno}: {problem}.") from error
     records = records if isinstance(records, list) else [records]
     annotations: list[Annotation] = []
     drafts, faults = [], []
@@ -134,7 +134,7 @@ def read_json(path: Path, text: str) -> Export:
                 "project that our tasks were imported into, or move this file away."
             )
     if faults:
-        raise (ForeignFile if len(faults) == len(records) else FileFaults)(faults)
+        raise (ForeignFile if len(faults) == len(records) else FileFaults)(*faults)
     return Export(annotations, drafts, all({*row} == {"data", "predictions"} for row in records))
 
 

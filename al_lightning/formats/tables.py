@@ -67,10 +67,8 @@ class Table(NamedTuple):
         """Refuse names of columns that the file lacks, which ``setting`` has given."""
         if missing := [name for name in names if name not in self.columns]:
             raise FileFaults(
-                [
-                    f"{self.source}: the column {missing[0]!r} is missing from the header row, "
-                    f"which has {list(self.columns)!s:.500}. Add it, or set `{setting}`."
-                ]
+                f"{self.source}: the column {missing[0]!r} is missing from the header row, "
+                f"which has {list(self.columns)!s:.500}. Add it, or set `{setting}`."
             )
 
 
@@ -141,7 +139,7 @@ def _csv_pieces(
                 faults.append(f"{path}, row {last + 1}: {problem}.")
             piece = Table.of_rows(path, names, rows, separator)
         if faults:
-            raise FileFaults(faults)
+            raise FileFaults(*faults)
         yield piece
 
 
@@ -221,10 +219,8 @@ def find_header(
                 found.append(((alike, True, -at), separator, rows))
     if keys and not found:
         raise ForeignFile(
-            [
-                f"{path}, row 1: the column {keys[0]!r} is missing; the file starts with "
-                f"{lines[0].strip()!r:.80}. Add a header row that names it."
-            ]
+            f"{path}, row 1: the column {keys[0]!r} is missing; the file starts with "
+            f"{lines[0].strip()!r:.80}. Add a header row that names it."
         )
     if found:
         (*_, rank), separator, rows = max(found, key=lambda each: each[0])
@@ -235,7 +231,7 @@ def find_header(
     names = rows[start]
     if not wanted & {*names} and _is_data(names, rows[start + 1 :]):
         problem = f"{names!s:.80} looks like data. Add a header row of column names above it"
-        raise FileFaults([f"{path}, row {start + 1}: {problem}."])
+        raise FileFaults(f"{path}, row {start + 1}: {problem}.")
     if len(names) == 1:  # nothing separates cells then, and commas in a text may be unquoted
         separator = "\t" if path.suffix.lower() == ".tsv" else _NO_SEPARATOR
     return start, separator, names
@@ -273,7 +269,7 @@ def _check_distinct(place: object, names: list[str], among: Iterable[str]) -> No
     if len({*names}) < len(names):
         for name in filter(None, among):
             if names.count(name) > 1:
-                raise FileFaults([f"{place}: two columns are named {name!r}. Rename one."])
+                raise FileFaults(f"{place}: two columns are named {name!r}. Rename one.")
 
 
 def _parquet_pieces(path: Path, most_cells: float) -> Iterator[Table]:
@@ -290,7 +286,7 @@ def _parquet_pieces(path: Path, most_cells: float) -> Iterator[Table]:
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             if file.metadata.num_rows * file.metadata.num_columns > most_cells:
                 problem = f"over {most_cells:,.0f} cells. Label a sample of its rows, and give the"
-                raise FileFaults([f"{path} has {problem} rest to `al-lightning predict`."])
+                raise FileFaults(f"{path} has {problem} rest to `al-lightning predict`.")
             # pandas stores its row numbers as a column.
             own = [
                 name for name in file.schema_arrow.names if not name.startswith("__index_level_")
@@ -302,7 +298,7 @@ def _parquet_pieces(path: Path, most_cells: float) -> Iterator[Table]:
                 columns = {column_name(name): texts(batch[name]) for name in own}
                 yield Table(str(path), columns, range(first, first := first + len(batch)))
     except pa.ArrowException as error:
-        raise FileFaults([f"{path} can't be read as Parquet ({error}). Save it again."]) from error
+        raise FileFaults(f"{path} can't be read as Parquet ({error}). Save it again.") from error
 
 
 def table_bytes(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -17,13 +17,13 @@ class FileFaults(ValueError):
 
     SHOWN = 200
 
-    def __init__(self, faults: Sequence[str]) -> None:
-        super().__init__(list(faults))
+    def __init__(self, *faults: str) -> None:
+        super().__init__(*faults)
         self.faults = list(faults)
 
     def __str__(self) -> str:
-        hidden = len(self.faults) - self.SHOWN
-        return "\n".join(self.faults[: self.SHOWN] + [f"... and {hidden} more."] * (hidden > 0))
+        lines, hidden = self.faults[: self.SHOWN], len(self.faults) - self.SHOWN
+        return "\n".join([*lines, f"... and {hidden} more."] if hidden > 0 else lines)
 
 
 class ForeignFile(FileFaults):
@@ -37,24 +37,24 @@ def read_lines(path: Path, *, limit: float = math.inf, strict: bool = True) -> I
     """
     if (size := path.stat().st_size) > limit:
         problem = f"{size / 1e6:.0f} MB is over the limit of {limit / 1e6:.0f} MB. Split the file"
-        raise FileFaults([f"{path}: {problem}."])
+        raise FileFaults(f"{path}: {problem}.")
     try:
         errors = "surrogateescape" if strict else "replace"
         file = path.open(encoding="utf-8-sig", errors=errors, newline="")
     except PermissionError as error:
         cure = "If it is open in Excel or another program, close it there. Otherwise check its"
-        raise FileFaults([f"{path} can't be read. {cure} permissions."]) from error
+        raise FileFaults(f"{path} can't be read. {cure} permissions.") from error
     with file:
         is_empty, start = True, file.buffer.peek(4)  # type: ignore[attr-defined]
         if path.suffix.lower() in WORKBOOK_SUFFIXES or start.startswith(_WORKBOOK_MAGIC):
-            raise FileFaults([f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8."])
+            raise FileFaults(f"{path}: this is an Excel or other workbook. Save it as CSV UTF-8.")
         for number, line in enumerate(file, start=1):
             if "\0" in line:
                 problem = "not UTF-8 text, or half saved. Save it again as CSV UTF-8"
-                raise FileFaults([f"{path}: {problem}."])
+                raise FileFaults(f"{path}: {problem}.")
             if not line.isascii() and _UNDECODED.search(line):
-                raise FileFaults([f"{path}, line {number}: not UTF-8. Save it as CSV UTF-8."])
+                raise FileFaults(f"{path}, line {number}: not UTF-8. Save it as CSV UTF-8.")
             is_empty = is_empty and not line.strip()
             yield line
     if is_empty:
-        raise ForeignFile([f"{path}: the file is empty, perhaps half saved. Save it again."])
+        raise ForeignFile(f"{path}: the file is empty, perhaps half saved. Save it again.")

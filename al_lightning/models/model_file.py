@@ -99,9 +99,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
     @override
     def find_class(self, module: str, name: str) -> Any:
-        return (
-            _STORAGES.get(name) or {"OrderedDict": dict, "_rebuild_tensor_v2": lambda *a: a}[name]
-        )
+        return {**_STORAGES, "OrderedDict": dict, "_rebuild_tensor_v2": lambda *args: args}[name]
 
     @override
     def persistent_load(self, pid: Any) -> Any:

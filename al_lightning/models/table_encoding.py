@@ -43,9 +43,8 @@ def fit_encoding(table: Table, mark: str, categorical: Collection[str] = ()) -> 
         columns = {name: Strings(cells.array.take(chosen)) for name, cells in table.columns.items()}
         table = table._replace(columns=columns, rows=np.asarray(table.rows)[chosen].tolist())
     for name, column in table.columns.items():
-        if name not in categorical and (
-            date := next(filter(_UNCLEAR_DATE.match, column[:100]), "")
-        ):
+        date = next(filter(_UNCLEAR_DATE.match, column[:100]), None)
+        if name not in categorical and date:
             reason = f"in dates such as {date!r:.60} the day or the month may come first"
             _leave_out(table, name, f"{reason}. Write them as 2024-12-31")
         elif name not in categorical and _is_numeric(table, name, mark):

@@ -92,9 +92,8 @@ class TextEncoder(nn.Module):
     def forward(self, texts: list[str]) -> Tensor:
         longest = min(max(map(len, texts)) + 1, self.model.max_seq_length)  # in tokens, at most
         # Given a bare string that ends in .jpg, a model that also reads images would fetch it.
-        inputs = [
-            {"text": text if text or self.prefix else " "} for text in texts
-        ]  # "" is no token
+        empty = "" if self.prefix else " "  # or there would be no token
+        inputs = [{"text": text or empty} for text in texts]
         features = self.model.encode(
             inputs,
             prompt=self.prefix,
@@ -131,10 +130,8 @@ class TextEncoder(nn.Module):
             states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).float().cpu()
             states = torch.nn.functional.pad(states, (0, 1), value=1.0)  # counts the pieces
             for row, pieces in zip(rows.tolist(), states, strict=True):
-                text, last = (
-                    tokens["overflow_to_sample_mapping"][row],
-                    tokens["offset_mapping"][row, :, 1],
-                )
+                text = tokens["overflow_to_sample_mapping"][row]
+                last = tokens["offset_mapping"][row, :, 1]
                 if sums[text] is None:
                     sums[text] = pieces.new_zeros(len(ends[text]), pieces.shape[1])
                 owners = torch.searchsorted(ends[text], last[last > 0])  # special tokens end at 0

@@ -177,7 +177,7 @@ def read_folder(folder: Path, ledger: Ledger) -> tuple[AnswerReader, list[str]]:
         "use `al-lightning labels import`",
     )
     for path in (*paths, *places):
-        reader.read(path, may_stray=True)
+        reader.read(path, may_stray=path not in places)
     return reader, remarks
 
 

@@ -122,9 +122,8 @@ class Source(ABC):
             factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype="u8") | 1
             for start in range(0, len(rows), 8 * PIECE):
                 part = slice(start, start + 8 * PIECE)
-                yield (rows.read(part) if hasattr(rows, "read") else rows[part]).view(
-                    "u4"
-                ) @ factors
+                block = rows.read(part) if hasattr(rows, "read") else rows[part]
+                yield block.view("u4") @ factors
 
         return [np.concatenate([*keys(listing.rows)]) for listing in listings]
 

@@ -84,13 +84,10 @@ def _under_header(path: Path, lines: list[str]) -> list[str] | None:
     """A class may be called "name" too, so a lone header must start a CSV file or follow a gap."""
     with suppress(ForeignFile):
         start, _, names = find_header(path, lines[:60], _HEADERS, ["description"])
-        is_first = (
-            start == 0 or not lines[start - 1].strip(",;\t\r\n") or _NO_NAME.match(lines[start - 1])
-        )
-        is_table = path.suffix.lower() in (".csv", ".tsv")
-        if (sum(map(bool, names)) > 1 and " " not in lines[start].strip()) or (
-            is_first and is_table
-        ):
+        above = lines[start - 1] if start else ""
+        is_first = not above.strip(",;\t\r\n") or _NO_NAME.match(above)
+        has_columns = sum(map(bool, names)) > 1 and " " not in lines[start].strip()
+        if has_columns or (is_first and path.suffix.lower() in (".csv", ".tsv")):
             table = read_table(path, keys=_HEADERS, used=["description"])
             cells = table.columns[next(name for name in _HEADERS if name in names)]
             return list(filter(None, map(str.strip, cells)))
@@ -103,10 +100,8 @@ def _listed(path: Path, lines: list[str]) -> list[str]:
     names = list(filter(None, lines))
     if len(names) == 1:
         separator = max(",;\t", key=names[0].count)
-        return [
-            name.strip()
-            for name in next(csv.reader(names, delimiter=separator, skipinitialspace=True))
-        ]
+        (cells,) = csv.reader(names, delimiter=separator, skipinitialspace=True)
+        return [cell.strip() for cell in cells]
     bullets = list(filter(_BULLET.match, names))
     if len(bullets) > 1 and bullets in (names, names[1:]):
         return [_BULLET.sub("", name) for name in bullets]
@@ -118,11 +113,9 @@ def _listed(path: Path, lines: list[str]) -> list[str]:
     odd = names[:1] if is_title or is_header else [*filter(_CELLS.search, names)]
     if odd:
         raise FileFaults(
-            [
-                f"{path}: the line {odd[0]!r:.80} may be a title, several cells or the name of one "
-                "class. Leave nothing but a name on each line, or put the names in a CSV file, "
-                "under the header `class`."
-            ]
+            f"{path}: the line {odd[0]!r:.80} may be a title, several cells or the name of one "
+            "class. Leave nothing but a name on each line, or put the names in a CSV file, "
+            "under the header `class`."
         )
     return [n[1:-1].replace('""', '"') if n[0] == n[-1] == '"' else n for n in names]
 

@@ -84,10 +84,8 @@ def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
     """
     if not root.is_dir():
         raise NotADirectoryError(f"{root} is not a folder. Give the folder that holds the images.")
-    seen, found = (
-        {os.path.realpath(path) for path in without if path.resolve() != root.resolve()},
-        {},
-    )
+    seen = {os.path.realpath(path) for path in without if path.resolve() != root.resolve()}
+    found = {}
     waiting = deque([(str(root), os.path.realpath(root), "", True)])
     while waiting:
         path, real, id_, is_folder = waiting.popleft()
@@ -143,5 +141,5 @@ def _test_images(root: Path, task: Task) -> Listing:
         except ValueError as fault:
             faults[folder] = f"{root / folder}: {fault}."
     if faults:
-        raise FileFaults(list(faults.values()))
+        raise FileFaults(*faults.values())
     return images

@@ -53,5 +53,5 @@ class LabelColumns:
                     cure = ", or set `data.decimal`" if "thousands" in str(fault) else ""
                     faults.append(f"{table.source}, row {table.rows[at]}: {fault}{cure}.")
         if faults:
-            raise FileFaults(faults)
+            raise FileFaults(*faults)
         return labels

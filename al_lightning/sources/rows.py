@@ -34,9 +34,9 @@ class RowSource(Source):
         """The table's own ids, if it has a column of them."""
         if self.id_column:
             table.require("data.id_column", self._id)
-        return (
-            Strings(map(str.strip, table.columns[self._id])) if self._id in table.columns else None
-        )
+        if self._id not in table.columns:
+            return None
+        return Strings(map(str.strip, table.columns[self._id]))
 
     def _label_columns(
         self, task: Task, table: Table, *, is_test: bool, others: Iterable[str] = ()
@@ -51,8 +51,9 @@ class RowSource(Source):
     def _mark(self, columns: Iterable[Sequence[str]], separator: str) -> str:
         """The setting's, the file's own, or the one saved for a file with this separator."""
         mark = _MARKS[self.decimal] or (decimal_mark(columns, separator) if separator else ".")
-        is_alike = self.reading.get("separator") == separator and self.reading.get("decimal")
-        return self.reading["decimal"] if mark not in (".", ",") and is_alike else mark
+        if mark not in (".", ",") and self.reading.get("separator") == separator:
+            return self.reading.get("decimal") or mark
+        return mark
 
 
 def check_ids(table: Table, ids: Sequence[str]) -> None:
@@ -64,10 +65,10 @@ def check_ids(table: Table, ids: Sequence[str]) -> None:
     ]
     if problems:
         raise FileFaults(
-            [
+            *(
                 f"{table.source}, row {row}: the id {problem}. Give each row its own."
                 for row, problem in sorted(problems)
-            ]
+            )
         )
 
 

@@ -92,10 +92,8 @@ class TableRows(RowSource):
     @override
     def pieces(self, task: Task, device: str | None) -> Iterator[Piece]:
         """The file is read once for its decimal mark, and once more if it needs ids."""
-        encoding, keys = (
-            self.reading["encoding"],
-            [self._id, *self.reading.get("label_columns", ())],
-        )
+        encoding = self.reading["encoding"]
+        keys = [self._id, *self.reading.get("label_columns", ())]
         names = [entry["name"] for entry in encoding]
 
         def tables() -> Iterator[Table]:
@@ -142,9 +140,7 @@ def _checked_for_totals(tables: Iterable[Table]) -> Iterator[Table]:
             last = table.rows[-1] if _TOTAL.fullmatch(first[-1]) else None
         yield table
     if last is not None and count == 1:
-        raise FileFaults(
-            [f"{table.source}, row {last}: this looks like a row of totals. Delete it."]
-        )
+        raise FileFaults(f"{table.source}, row {last}: this looks like a row of totals. Delete it.")
 
 
 def _content(table: Table, mark: str, at: int) -> str:

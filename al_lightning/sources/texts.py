@@ -54,7 +54,7 @@ class Texts(RowSource, BackboneSource):
         table = joined(self._tables(path, task, MAX_BYTES, is_test=is_test))
         if not len(table.rows):
             problem = f"the column {self._text!r} holds no text. Put one text in each row"
-            raise FileFaults([f"{path}: {problem}."])
+            raise FileFaults(f"{path}: {problem}.")
         texts, rows = table.columns[self._text], table.rows
         ids = Strings(map(str, rows)) if is_test else self._ids(table)
         columns = self._label_columns(task, table, is_test=is_test, others=[self._text])
@@ -75,13 +75,11 @@ class Texts(RowSource, BackboneSource):
                 problem = f"the id {ids[first]!r} is also that of row {rows[first]}"
                 problems[later] = f"{problem}. Give each text its own"
             elif later in labels and labels.setdefault(first, labels[later]) != labels[later]:
-                problem = (
-                    f"{task.spell(labels[later])!r} disagrees with an earlier copy of this row"
-                )
-                problems[later] = f"{problem}. Keep one"
+                label = task.spell(labels[later])
+                problems[later] = f"{label!r} disagrees with an earlier copy of this row. Keep one"
         if problems:
             raise FileFaults(
-                [f"{path}, row {rows[at]}: {problems[at]}." for at in sorted(problems)]
+                *(f"{path}, row {rows[at]}: {problems[at]}." for at in sorted(problems))
             )
         order = pc.sort_indices(ids.array).to_numpy().astype(np.int64)  # so that no order counts
         return Listing(ids, texts, labels, texts.__getitem__).only(order[is_first[order]].data)

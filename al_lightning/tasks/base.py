@@ -340,7 +340,10 @@ class Task(ABC):
         """What ``guesses`` and ``estimate`` need of a batch, for each example."""
         return outputs.unbind()
 
-    @abstractmethod
+    def uncertainty(self, outputs: Tensor, targets: Sequence[Target]) -> Any:
+        """How much the model doubts each row of its ``outputs``, if they show that."""
+        return None
+
     def pool(
         self,
         features: Tensor,
@@ -350,6 +353,10 @@ class Task(ABC):
         **options: Any,
     ) -> Pool:
         """What a selector is given, with the outputs as its measure of doubt."""
+        from al_lightning.selectors.task_pool import TaskPool
+
+        doubt = None if outputs is None else self.uncertainty(outputs, targets)
+        return TaskPool(self.name, features, labeled, doubt, len(self.classes), **options)
 
     @abstractmethod
     def decide(self, outputs: Any) -> tuple[list[Value], Sequence[float | None]]:

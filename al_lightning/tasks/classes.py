@@ -151,8 +151,8 @@ def class_names(classes: Iterable[Any], fewest: int = 2) -> list[str]:
     names = as_texts(classes) if isinstance(classes, Iterable) else []
     if isinstance(classes, str | set) or len(names) < fewest or not all(map(str.strip, names)):
         raise ValueError(
-            f"`classes` must list {'two or more ' * (fewest > 1)}names, in the order of the "
-            f"model's logits, got {classes!r}."
+            f"`classes` must list {'two or more ' if fewest > 1 else ''}names, in the order of "
+            f"the model's logits, got {classes!r}."
         )
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
@@ -181,13 +181,15 @@ def numbered(count: int) -> list[str]:
 def _difference(stored: list[str], given: list[str]) -> str:
     lacking = [name for name in stored if name not in given]
     extra = [name for name in given if name not in stored]
-    parts = [f"this run lacks {lacking!s:.200}"] * bool(lacking)
-    parts += [f"this run has {extra!s:.200}, which it lacks"] * bool(extra and lacking)
-    if not lacking:
+    if lacking:
+        difference = f"this run lacks {lacking!s:.200}"
+        if extra:
+            difference += f" and this run has {extra!s:.200}, which it lacks"
+    else:
         at = next(at for at, name in enumerate(stored) if name != given[at])
-        parts = [f"class number {at} was {stored[at]!r} and is {given[at]!r} in this run"]
+        difference = f"class number {at} was {stored[at]!r} and is {given[at]!r} in this run"
     return (
-        f"it was made for the classes {stored!s:.120}, and {' and '.join(parts)}. List the stored "
+        f"it was made for the classes {stored!s:.120}, and {difference}. List the stored "
         "classes in their order, as `al-lightning labels classes STORE` prints them, with any new "
         "ones after them. To rename or merge classes, use that command too"
     )

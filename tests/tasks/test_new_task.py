@@ -11,7 +11,6 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, AwaitingLabels, FileOracle, MaxiMinSelection
-from al_lightning.selectors.task_pool import TaskPool
 from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.files import FileAnswer, Found, LabelFiles
 from tests import spreadsheets
@@ -69,9 +68,6 @@ def _ranking():
 
         def files(self, catalog=None):
             return OrderFiles(self, catalog)
-
-        def pool(self, features, outputs, labeled, targets, **options):
-            return TaskPool(self.name, features, labeled, None, len(self.classes), **options)
 
         def decide(self, outputs):
             return list(map(self.value, outputs.argsort(descending=True))), [None] * len(outputs)

@@ -82,8 +82,7 @@ class AnswerReader:
             else:
                 self.faults += error.faults
             return
-        is_text = lines.cache_info().currsize > 0
-        is_stray = may_stray and is_text and suffix not in meant and len(self._entries) == entries
+        is_stray = may_stray and suffix not in meant and len(self._entries) == entries
         if is_stray and (own := self.faults[faults:]):
             self.remarks.append(f"No answer is read from {own[0]}")
             del self.faults[faults:]
@@ -98,18 +97,18 @@ class AnswerReader:
         with self._ledger.changing():
             replies, imports = self._new_answers(correct)
             if self.faults and (self._task.has_one_class or {*self.faults} - self._bad.keys()):
-                raise FileFaults(self.faults)
+                raise FileFaults(*self.faults)
             spoilt = {*self._bad.values()}
             stored = self._ledger.answer([reply for reply in replies if reply.id not in spoilt])
             self._ledger.add(imports=[row for row in imports if row.id not in spoilt])
         if self.faults:
-            raise FileFaults([*self.faults, "The answers about the other examples were kept."])
-        self._remark_on_unanswered(self._ledger, {*self._ledger.values()})
+            raise FileFaults(*self.faults, "The answers about the other examples were kept.")
+        self._remark_on_unanswered()
         return stored
 
     def _new_answers(self, correct: bool) -> tuple[list[Reply], list[ImportRecord]]:
         ledger, history = self._ledger, self._ledger.records.history()
-        entries = self._by_id(ledger, history, correct)
+        entries = self._by_id(history, correct)
         revised = self._revised_files(entries, history) if correct else set()
         replies, imports = [], []
         for id_, own in entries.items():
@@ -139,15 +138,12 @@ class AnswerReader:
 
     def _read(self, path: Path, lines: list[str]) -> None:
         """A table, or a Label Studio export."""
-        source, suffix = (
-            AnswerFile(path, path.stat().st_mtime, query_of(path.name)),
-            path.suffix.lower(),
-        )
+        source = AnswerFile(path, path.stat().st_mtime, query_of(path.name))
+        suffix = path.suffix.lower()
         start = next(filter(None, map(str.strip, lines)))
         if suffix == ".json" or (suffix not in ANSWER_SUFFIXES and start[0] in "[{"):
-            self._add_export(
-                source, label_studio.read_json(path, "".join(lines)), self._ids.matches
-            )
+            export = label_studio.read_json(path, "".join(lines))
+            self._add_export(source, export, self._ids.matches)
             return
         table = one_column.answered_beside(path, lines, self._is_label) or read_table(
             path, keys=("id", label_studio.KEY), used=("label", "annotator"), strict=False
@@ -164,7 +160,7 @@ class AnswerReader:
             problem = (
                 f"the column 'label' is missing from the header row, which has {[*table.columns]}"
             )
-            raise ForeignFile([f"{path}: {problem}. Put the answers under that name."])
+            raise ForeignFile(f"{path}: {problem}. Put the answers under that name.")
 
     def _add_typed(self, source: AnswerFile, table: Table, expected: Names) -> None:
         path, rows = source.path, table.records()
@@ -184,6 +180,10 @@ class AnswerReader:
             if row.get("guess", "").strip() and len(ids := expected.matches(row["id"])) == 1:
                 id_ = self._moves.in_query(ids[0], source.query or 0)
                 self._guesses.append(Entry(id_, row["guess"], source, place))
+        self._remark_on_blanks(path, table, blank)
+
+    def _remark_on_blanks(self, path: Path, table: Table, blank: list[dict[str, str]]) -> None:
+        """Say so if the rows without a label have answers elsewhere, or if no row has one."""
         filled = {
             column: cells
             for column in table.columns
@@ -200,8 +200,8 @@ class AnswerReader:
                     "they are answers, move them into `label`."
                 )
                 return
-        is_untouched = is_query_file(path) and rows and {*filled} <= _QUERY_COLUMNS
-        if len(blank) == len(rows) and not is_untouched:
+        is_untouched = is_query_file(path) and blank and {*filled} <= _QUERY_COLUMNS
+        if len(blank) == len(table.rows) and not is_untouched:
             self.remarks.append(f"No answer is read from {path}: its column `label` is empty.")
 
     def _cell_reader(self, table: Table) -> Callable[[dict[str, str], str], str]:
@@ -227,7 +227,7 @@ class AnswerReader:
         path, annotations, control = source.path, export.annotations, self._task.control()
         if control is None:
             problem = f"Label Studio's exports hold no labels of a {self._task.name} job"
-            raise ForeignFile([f"{path}: {problem}. Answer as the query's CSV file says."])
+            raise ForeignFile(f"{path}: {problem}. Answer as the query's CSV file says.")
         tags, rivals = control.answer_tags([annotation.given for annotation in annotations])
         others = sorted({tag for annotation in annotations for tag in annotation.given})
         is_foreign, count = bool(others) and not tags, 0
@@ -370,10 +370,10 @@ class AnswerReader:
         self._bad[fault] = entry.id
 
     def _by_id(
-        self, ledger: Ledger, history: dict[str, list[AnswerRecord]], correct: bool
+        self, history: dict[str, list[AnswerRecord]], correct: bool
     ) -> dict[str, list[Entry]]:
         """The entries to look at, with their values, and with one spelling for each person."""
-        written, name_of = ledger.metadata().query_classes, self._annotators(ledger)
+        written, name_of = self._ledger.metadata().query_classes, self._annotators()
         entries = defaultdict(list)
         for entry in self._entries:
             name, rows = name_of.get(entry.annotator), history.get(entry.id, [])
@@ -385,7 +385,7 @@ class AnswerReader:
                 else:
                     label = self._meant(entry, name, written, rows)
                 if not any(row.value == label for row in rows):
-                    label = ledger.fitted(entry.id, label)
+                    label = self._ledger.fitted(entry.id, label)
             except ValueError as error:
                 self._refuse(entry, str(error))
                 continue
@@ -410,9 +410,10 @@ class AnswerReader:
             source = source._replace(saved=entry.annotation.updated)
         return self._classes.meant(entry.label, source, since, stored)
 
-    def _annotators(self, ledger: Ledger) -> dict[str | None, str]:
+    def _annotators(self) -> dict[str | None, str]:
         """Label Studio names a user by a number or an address, and people vary their capitals."""
-        stored = dict.fromkeys(row.annotator for row in ledger.records.answers if row.annotator)
+        answers = self._ledger.records.answers
+        stored = dict.fromkeys(row.annotator for row in answers if row.annotator)
         names = {loose(name): name for name in stored}
         pairs = {(e.annotation.user, e.annotator) for e in self._entries if e.annotation}
         pairs = {(user, address) for user, address in pairs if user and address}
@@ -428,7 +429,8 @@ class AnswerReader:
             for name in spellings
         }
 
-    def _remark_on_unanswered(self, ledger: Ledger, answered: set[str]) -> None:
+    def _remark_on_unanswered(self) -> None:
+        answered, asked = self._ledger.values(), self._ledger.records.asked
         for path, ids in self._drafts.items():
             if unsent := [id_ for id_ in ids if id_ not in answered]:
                 self.remarks.append(
@@ -438,9 +440,7 @@ class AnswerReader:
         overtyped: dict[Path, str] = {}
         for entry in self._guesses:
             if entry.id not in answered and self._is_label(entry.label):
-                guesses = [
-                    self._task.current(q.guess) for q in ledger.records.asked.get(entry.id, ())
-                ]
+                guesses = [self._task.current(q.guess) for q in asked.get(entry.id, ())]
                 readings = self._classes.readings(entry.label).values()
                 if not any(value is not None and value in guesses for value in readings):
                     overtyped.setdefault(entry.source.path, entry.where)
@@ -455,6 +455,6 @@ def _misspelt(cell: str, problem: str) -> str:
     """Blame the encoding, where it has left its marks in ``cell``."""
     if _UNDECODED in cell:
         return f"{cell!r:.80} is not in UTF-8. Save the file as CSV UTF-8"
-    return (
-        f"{problem}. If ? stands for a lost letter, save as CSV UTF-8" if "?" in cell else problem
-    )
+    if "?" in cell:
+        return f"{problem}. If ? stands for a lost letter, save as CSV UTF-8"
+    return problem

@@ -142,7 +142,7 @@ class Ballot:
     # Annotations, which have an identity
 
     def _annotations(self, entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-        """Each annotation once, in its newest version: those with news, and the rest."""
+        """Each annotation once, in its newest version: those that have changed, and the rest."""
         changed: dict[int, Entry] = {}
         unchanged: dict[int, Entry] = {}
         for entry in entries:
@@ -152,11 +152,11 @@ class Ballot:
             same = [versions[at] for at in places if versions[at].state != "stale"]
             if same:
                 entry = entry._replace(annotator=same[-1].annotator)
-            elif new.annotator and any(new[3:5] == old[3:5] for old in versions if old.number):
+            elif new.annotator and any(_has_same_numbers(old, new) for old in versions):
                 # Each install numbers its annotations and its users from 1.
                 entry = entry._replace(annotator=f"{new.annotator} (another install)")
             new, first = entry.record(), places[0] if places else len(versions)
-            if same and (entry.is_known or _is_old_news(new, same, is_flat)):
+            if same and (entry.is_known or _adds_nothing(new, same, is_flat)):
                 new = new._replace(state="stale")
                 if new.value == same[-1].value and same[-1].state != "rejected":
                     unchanged.setdefault(first, entry)
@@ -202,12 +202,9 @@ class Ballot:
         name = entry.annotator
         if not any(row.annotator == name for row in self._rows):
             values = [row.value for row in self._rows if row.annotator is None]
+            is_stored = values == [entry.label] and any(_may_hold(r, entry) for r in self._rows)
             is_doubtful = self._corrections or any(other.label == entry.label for other in others)
-            if (
-                is_doubtful
-                or values != [entry.label]
-                or not any(_may_hold(r, entry) for r in self._rows)
-            ):
+            if is_doubtful or not is_stored:
                 return
             name = None
         if rows := [row for row in self._rows if row.annotator == name]:
@@ -269,7 +266,9 @@ class Ballot:
         """A file still holds an answer after it has been corrected. That is no disagreement."""
         values = [row.value for row in own]
         if any(value is not None for value in values):
-            values += self._corrections + [self._current] * (name is None)
+            values += self._corrections
+            if name is None:
+                values.append(self._current)
         return values
 
     def _unless_contrary(self, entry: Entry, own: list[AnswerRecord]) -> Entry | None:
@@ -316,11 +315,14 @@ class Ballot:
 
     def _is_due_skip(self, vote: Entry) -> bool:
         """An old skip is no reply to a request for a second opinion."""
-        if _is_label(vote) or not self._wants_opinion:
-            return not _is_label(vote)
+        if _is_label(vote):
+            return False
+        if not self._wants_opinion:
+            return True
         if vote.annotation is None:
             return vote.source.query in self._pending
-        return not 0 < vote.annotation.created < seconds(self._rows[-1].time if self._rows else "")
+        last_stored = seconds(self._rows[-1].time) if self._rows else 0
+        return not 0 < vote.annotation.created < last_stored
 
     # Corrections and reopened examples
 
@@ -335,11 +337,8 @@ class Ballot:
             return verdict
         # The consensus on a dispute may yet change, so agreeing with it settles that.
         is_open = any(row.value not in (None, verdict.label) for row in self._rows)
-        return (
-            verdict
-            if (is_open or verdict.source.lists_suspects) and not self._corrections
-            else None
-        )
+        confirms = (is_open or verdict.source.lists_suspects) and not self._corrections
+        return verdict if confirms else None
 
     def _was_set_aside(self, entry: Entry) -> bool:
         """Whether this is a copy of an answer from before the example was reopened."""
@@ -350,10 +349,8 @@ class Ballot:
         if own:
             return bool(alike) and 0 < own.created < self._reopened
         if source.query is not None:
-            return bool(alike) and source.query not in (
-                *self._pending,
-                *(r.query for r in self._rows),
-            )
+            current = {*self._pending, *(row.query for row in self._rows)}
+            return bool(alike) and source.query not in current
         return any(source.saved < self._reopened or row.source == source.path.name for row in alike)
 
     # Results
@@ -416,7 +413,11 @@ def _is_same(one: ImportRecord, other: ImportRecord) -> bool:
     return one.number is not None and one.number == other.number
 
 
-def _is_old_news(new: ImportRecord, earlier: list[ImportRecord], is_flat: bool) -> bool:
+def _has_same_numbers(one: ImportRecord, other: ImportRecord) -> bool:
+    return bool(one.number) and (one.annotator, one.number) == (other.annotator, other.number)
+
+
+def _adds_nothing(new: ImportRecord, earlier: list[ImportRecord], is_flat: bool) -> bool:
     """Whether this version of an annotation adds nothing. A flat export shows no state."""
     last = earlier[-1]
     if 0 < new.updated < last.updated:

@@ -24,7 +24,7 @@ def answered_beside(path: Path, lines: list[str], is_label: Callable[[str], bool
     try:
         rows = list(Splitter(lines[1:], iter(()), header[2], 2))
     except BrokenQuote:
-        raise FileFaults([f"{path}: {_CAUSE}."]) from None
+        raise FileFaults(f"{path}: {_CAUSE}.") from None
     for number, (line, *beside) in enumerate((row or [""] for row in rows), start=2):
         cells, typed = _cells(line), [cell for cell in beside if cell.strip()]
         if len(cells) != len(columns):  # a semicolon or a line break has cut its text in pieces
@@ -39,7 +39,7 @@ def answered_beside(path: Path, lines: list[str], is_label: Callable[[str], bool
             faults.append(f"{path}, row {number}: two answers, {labels}. Keep one.")
         found[number] = [cells[0], "".join(labels[:1]), *[""] * (len(columns) - 2)]
     if faults:
-        raise FileFaults(faults)
+        raise FileFaults(*faults)
     return Table.of_rows(path, columns, found, header[2])
 
 

@@ -29,11 +29,9 @@ class MultiLabelFiles(ClassListFiles):
         own = {name: named[name] for name in named if holds_ticks(table.columns[name])}
         if own and 2 * len(own) < min(len(classes), classes.first_count):
             raise FileFaults(
-                [
-                    f"{table.source}: the columns {[*own]!s:.200} are named like classes, but most "
-                    "classes have none. If they hold labels, add a column for each class. If not, "
-                    "rename them or, in a table, list them in `data.categorical`."
-                ]
+                f"{table.source}: the columns {[*own]!s:.200} are named like classes, but most "
+                "classes have none. If they hold labels, add a column for each class. If not, "
+                "rename them or, in a table, list them in `data.categorical`."
             )
         return own
 

@@ -24,7 +24,6 @@ from al_lightning.tasks.multilabel.files import MultiLabelFiles
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from al_lightning.selectors import Pool
     from al_lightning.tasks.objective import Objective
 
 _NONE_WORDS = ("none", "(none)")  # the second serves where a class is itself named "none"
@@ -137,19 +136,11 @@ class MultiLabel(Task):
         return super().as_outputs(given.logit(1e-7) if are_probabilities else given)
 
     @override
-    def pool(
-        self,
-        features: Tensor,
-        outputs: Tensor | None,
-        labeled: Sequence[int],
-        targets: Sequence[Any],
-        **options: Any,
-    ) -> Pool:
-        from al_lightning.selectors.task_pool import TaskPool, label_uncertainty
+    def uncertainty(self, outputs: Tensor, targets: Sequence[Any]) -> Any:
+        from al_lightning.selectors.task_pool import label_uncertainty
 
         empty = sum(len(target) == 0 for target in targets) / max(1, len(targets))
-        uncertainty = None if outputs is None else label_uncertainty(outputs, empty)
-        return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
+        return label_uncertainty(outputs, empty)
 
     @override
     def decide(self, outputs: Tensor) -> tuple[list[list[int]], list[float]]:

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
-    from al_lightning.selectors import Pool
     from al_lightning.tasks.readout import Readout
 
 _VOID = -1  # an ignored pixel, in the arrays here
@@ -224,18 +223,10 @@ class Segmentation(Task):
         return [as_logits(logits).argmax(dim=1)[0].short().cpu() for logits in enlarged]
 
     @override
-    def pool(
-        self,
-        features: Tensor,
-        outputs: Tensor | None,
-        labeled: Sequence[int],
-        targets: Sequence[Any],
-        **options: Any,
-    ) -> Pool:
-        from al_lightning.selectors.task_pool import TaskPool, pixel_uncertainty
+    def uncertainty(self, outputs: Tensor, targets: Sequence[Any]) -> Any:
+        from al_lightning.selectors.task_pool import pixel_uncertainty
 
-        uncertainty = None if outputs is None else pixel_uncertainty(outputs)
-        return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
+        return pixel_uncertainty(outputs)
 
     @override
     def decide(self, outputs: Sequence[Tensor]) -> tuple[list[None], list[None]]:
@@ -314,10 +305,10 @@ class Segmentation(Task):
         can_ignore = ignore is not None or not self.settings
         voids = {*_USUAL_VOIDS, 2**16 - 1, ignore} if can_ignore else set()
         if odd := sorted(n for n in seen - voids if not (n == n // 1 and 0 <= n < count)):
-            cure = f", or {255 if ignore is None else ignore} to ignore a pixel" * can_ignore
+            cure = f", or {255 if ignore is None else ignore} to ignore a pixel"
             raise ValueError(
                 f"the mask holds {odd[0]}, which is not a class. Use class numbers from 0 to "
-                f"{count - 1}{cure}"
+                f"{count - 1}{cure if can_ignore else ''}"
             )
         numbers = pixels.astype(np.int64)
         return np.where((numbers >= 0) & (numbers < count), numbers, _VOID)

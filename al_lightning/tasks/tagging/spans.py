@@ -9,6 +9,8 @@ from al_lightning.formats.spelling import Names
 
 IGNORED = -100  # the tag of a token that the loss passes over
 _ROLES = dict(zip("BIESMLUW", "BIESIESS", strict=True))  # each scheme's letters in BIOES
+# The roles that a word may take, best first, by whether it is its span's first and its last.
+_PREFERRED = {(True, True): "SBEI", (True, False): "BI", (False, True): "EI", (False, False): "I"}
 _FORMS = (r"(?P<role>[BIESMLUW])[-_](?P<type>.+)", r"(?P<type>.+)[-_](?P<role>[BIESMLUW])")
 _UNTYPED = "span"  # of tags that are bare letters
 _SPECIAL = re.compile(r"PAD|[<\[](pad|cls|sep|start|stop|end|bos|eos|/?s)[>\]]", re.IGNORECASE)
@@ -76,7 +78,7 @@ class Scheme:
             if any(tag is not None for tag in tags[start:end]):
                 raise ValueError(f"two spans share a word, among words {start + 1} to {end}")
             for at in range(start, end):
-                roles = "S" * (end - start == 1) + "B" * (at == start) + "E" * (at == end - 1) + "I"
+                roles = _PREFERRED[at == start, at == end - 1]
                 known = (self._numbers.get((role, type_)) for role in roles)
                 if (tag := next((n for n in known if n is not None), None)) is None:
                     raise ValueError(f"no tag continues a span of {type_!r}. Add I-{type_}")

@@ -30,7 +30,6 @@ from al_lightning.tasks.tagging.spans import IGNORED, Scheme, Span, words_within
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from al_lightning.selectors import Pool
     from al_lightning.tasks.objective import Objective
     from al_lightning.tasks.readout import Readout
 
@@ -110,7 +109,7 @@ class Tagging(Task):
         expected = len(places) if length else words
         is_cut = length and len(places) < len(value) == words and example.is_longest()
         if expected is not None and len(value) != expected and not is_cut:
-            tokens = f", or {length} tokens" * (length not in (0, expected))
+            tokens = "" if length in (0, expected) else f", or {length} tokens"
             raise ValueError(f"there are {len(value)} tags for {expected} words{tokens}")
         if all(tag is None for tag in value):
             raise ValueError("no word has a tag. Skip an example that can't be labelled")
@@ -220,18 +219,10 @@ class Tagging(Task):
         return [logits[words].cpu() for logits, words in zip(outputs, where, strict=True)]
 
     @override
-    def pool(
-        self,
-        features: Tensor,
-        outputs: Tensor | None,
-        labeled: Sequence[int],
-        targets: Sequence[Any],
-        **options: Any,
-    ) -> Pool:
-        from al_lightning.selectors.task_pool import TaskPool, word_uncertainty
+    def uncertainty(self, outputs: Tensor, targets: Sequence[Any]) -> Any:
+        from al_lightning.selectors.task_pool import word_uncertainty
 
-        uncertainty = None if outputs is None else word_uncertainty(outputs)
-        return TaskPool(self.name, features, labeled, uncertainty, len(self.classes), **options)
+        return word_uncertainty(outputs)
 
     @override
     def decide(self, outputs: Sequence[Tensor]) -> tuple[list[Tags], list[float]]:
