@@ -19,7 +19,7 @@ class _Texts:
     """What answers about the pool are checked against, before there is a data set."""
 
     def __init__(self, pool: Listing) -> None:
-        self._shown = pool.shown
+        self._shown, self.start = pool.shown, dict[int, Any]()
 
     def show(self, index: int, *, thumbnail: bool = False) -> Shown:
         return Shown(self._shown[index])

@@ -57,7 +57,7 @@ class Classification(Task):
             return self._identities[str(label)]
         if is_whole(label) and label in self._by_integer:
             return self._by_integer[label]
-        if self._integers_hide_numbers:
+        if self._integers_hide_numbers or (isinstance(label, str) and self.given):
             raise ValueError(f"{label!r:.80} is not one of the classes {self.given!s:.200}")
         return self.value(label)
 
