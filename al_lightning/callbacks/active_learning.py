@@ -1,7 +1,8 @@
 """The callbacks. Their hooks only pass Lightning's events on to ``Rounds``."""
 
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,13 +11,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from typing_extensions import override
 
-from al_lightning._checks import check_choice, check_count
+from al_lightning._checks import check_choice
 from al_lightning._mailbox import Mailbox
 from al_lightning.callbacks import distributed
 from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress, load_or_explain
+from al_lightning.callbacks.export import Exporter
+from al_lightning.callbacks.model import probed
 from al_lightning.callbacks.reset import RoundReset
-from al_lightning.callbacks.rounds import Options, Rounds, probed
+from al_lightning.callbacks.rounds import Options, Rounds
 from al_lightning.callbacks.trainer_control import (
     STATE_KEY,
     RoundLimits,
@@ -25,10 +28,11 @@ from al_lightning.callbacks.trainer_control import (
 )
 from al_lightning.features.tracing import overridden
 from al_lightning.job.history import Round, StopRule
-from al_lightning.job.plan import Plan
+from al_lightning.job.plan import USUAL_QUERY, Plan
 from al_lightning.selectors import KernelMaxiMin, ReLUMaxiMin, Selector
 
 _HEADS = {"kernel": KernelMaxiMin, "relu": ReLUMaxiMin}
+_TUNED = 1000  # made-up labels for a `Tuner`, where no budget says how many there will be
 
 
 @dataclasses.dataclass
@@ -51,8 +55,12 @@ class ActiveLearning(Callback):
 
     Args:
         selector: Chooses each query: any object with ``select(pool, count, *, generator)``.
-        budget: The total number of labels, those present at the start included.
-        query_size: How many labels to ask for at a time. The last query is cut to the budget.
+        budget: The total number of labels, those present at the start included. With
+            ``max_error`` it is only a cap, and may be left out.
+        query_size: How many labels to ask for at a time. The last query is cut to the budget. With
+            ``max_error`` it may be left out, and queries then grow with the job.
+        max_error: Ask until at most this share of the pool has a wrong label, with 95% confidence.
+            ``export`` then writes those labels. Each round has the metric ``error_bound``.
         seed: Decides the picks, the order of batches and dropout. By default it is drawn from
             torch's global generator.
         reset: Whether each round starts again from the initial weights.
@@ -81,8 +89,9 @@ class ActiveLearning(Callback):
         self,
         selector: Selector,
         *,
-        budget: int,
-        query_size: int,
+        budget: int | None = None,
+        query_size: int | None = None,
+        max_error: float | None = None,
         seed: int | None = None,
         reset: bool = True,
         embed: Callable[..., Any] | None = None,
@@ -101,21 +110,12 @@ class ActiveLearning(Callback):
         check_choice("value of `log_examples`", log_examples, (True, False))
         if embed is not None and not callable(embed):
             raise TypeError(f"`embed` must be a function of (module, batch), got {embed!r}.")
+        self.selector, self.budget, self.query_size = selector, budget, query_size
         stop_rule = StopRule(monitor, mode, target, patience, min_delta)
-        plan = Plan(
-            selector,
-            check_count("budget", budget),
-            query_size,
-            seed or 0,
-            audit,
-            relabel,
-            prior,
-            pseudo_labels,
-            candidates,
-            stop_rule,
-        )
-        self.selector, self.budget, self.query_size = selector, int(budget), plan.query_size
-        self._given, self._options = plan, Options(seed is not None, reset, embed, log_examples)
+        options = seed or 0, audit, relabel, prior, pseudo_labels, candidates, stop_rule, max_error
+        self._given, self._options = options, Options(seed is not None, reset, embed, log_examples)
+        self._plan()
+        self._exporter: Exporter | None = None
         self._history: list[Round] = []
         self._mailbox = Mailbox()
         self._fit: _Fit | None = None
@@ -128,6 +128,26 @@ class ActiveLearning(Callback):
         if (message := self._mailbox.receive()) is not None:
             self._history = [Round(**record) for record in message]
         return list(self._history)
+
+    def export(
+        self, path: str | os.PathLike[str], *, columns: Mapping[str, Sequence[Any]] | None = None
+    ) -> None:
+        """Write every example's ``id``, ``label``, ``source`` and ``confidence`` as CSV.
+
+        Call it after a fit, or from one of its hooks. Only rank 0 does anything.
+
+        Args:
+            columns: More columns by name, with an entry for each example.
+        """
+        if self._exporter is None:
+            raise RuntimeError(
+                "`export` needs the model of a fit in this process. Call it after `trainer.fit` "
+                "or, with a strategy that spawns its workers, from the hook `on_train_end`."
+            )
+        self._exporter.write(path, columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_exporter": None}
 
     @property
     @override
@@ -148,7 +168,7 @@ class ActiveLearning(Callback):
         self._fit.reset.install(cleanup)
         with isolate_rng(include_cuda=False):
             data.al_targets = stand_in_targets(
-                trainer, data.al_link, budget=self.budget, query_size=plan.query_size
+                trainer, data.al_link, budget=plan.budget or _TUNED, query_size=plan.query_size
             )
         limits.fit_to(len(data.train_dataloader()))
         if trainer.local_rank > 0:
@@ -249,6 +269,7 @@ class ActiveLearning(Callback):
             reset=fit.reset,
             cleanup=fit.cleanup,
             publish=partial(self._publish, trainer),
+            on_open=partial(setattr, self, "_exporter"),
             saved=saved,
         )
         if fit.sized_early:  # a scheduler has been sized by a stand-in for this round's loader
@@ -257,10 +278,14 @@ class ActiveLearning(Callback):
 
     def _plan(self) -> Plan:
         """Users may change these three between fits."""
-        budget, selector = check_count("budget", self.budget), self.selector
-        return dataclasses.replace(
-            self._given, selector=selector, budget=budget, query_size=self.query_size
-        )
+        size = USUAL_QUERY if self.query_size is None else self.query_size
+        plan = Plan(self.selector, self.budget, size, *self._given, grows=self.query_size is None)
+        if plan.max_error is None and None in (self.budget, self.query_size):
+            raise TypeError(
+                "Give `budget` and `query_size`, the number of labels in all and at a time. Or "
+                "give `max_error`, to ask until the whole pool is labelled well enough."
+            )
+        return plan
 
     def _publish(self, trainer: Trainer, history: list[Round]) -> None:
         self._history = history
@@ -284,8 +309,8 @@ class MaxiMinSelection(ActiveLearning):
     def __init__(
         self,
         *,
-        budget: int,
-        query_size: int,
+        budget: int | None = None,
+        query_size: int | None = None,
         head: str = "kernel",
         score: str = "damped",
         **options: Any,

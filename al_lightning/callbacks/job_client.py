@@ -46,7 +46,7 @@ class JobClient:
         self.oracle = link.oracle or OwnTargets(link.examples.reveal)
         self.job: LabelingJob | None = None
         self._session: Session | None = None
-        self._may_suggest = plan.candidates is None
+        self._may_suggest = plan.candidates is None and plan.max_error is None
 
     def open(self, saved: Progress | None, cleanup: ExitStack) -> None:
         """Open the store, and take in the labels of a checkpoint, of files and of the user."""

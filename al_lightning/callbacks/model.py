@@ -12,15 +12,31 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from al_lightning.callbacks import distributed
+from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import seed_all
 from al_lightning.callbacks.reset import weights_in_place
-from al_lightning.features.embedder import Embedder
+from al_lightning.data import ActiveDataModule
+from al_lightning.features.embedder import Embed, Embedder
 from al_lightning.features.embedding import Embedding, joined
+from al_lightning.job.plan import Plan
 from al_lightning.selectors.remote_rows import RemoteRows
+from al_lightning.tasks.base import ModelFacts
 
 T = TypeVar("T")
 _MESSAGE = 2**18  # numbers that are fetched at a time, since sending them makes copies
 _CPU = torch.device("cpu")
+
+
+def probed(trainer: Trainer, data: ActiveDataModule, plan: Plan, embed: Embed | None) -> Embedder:
+    """Find the head and check it against the task, so that a misfit costs no label."""
+    task, examples = data.al_link.task, data.al_link.examples
+    plan.check_task(task)
+    prepare = partial(internals.prepare_batch, trainer)
+    passes = getattr(plan.selector, "dropout_passes", 0)
+    embedder = Embedder(trainer, data.al_loaders(), embed, prepare, task, passes)
+    width = embedder.probe()  # also gives lazy layers their weights
+    examples.fit_to(task, ModelFacts(width, examples.own_targets, embedder.loss))
+    return embedder
 
 
 class _Summary(NamedTuple):
@@ -38,11 +54,18 @@ class DistributedModel:
 
     Args:
         initial_weights: Gives those from before training, once the module has had others.
+        alone: Whether this rank does every pass without the others.
     """
 
     def __init__(
-        self, trainer: Trainer, embedder: Embedder, initial_weights: Callable[[], Any]
+        self,
+        trainer: Trainer,
+        embedder: Embedder,
+        initial_weights: Callable[[], Any],
+        *,
+        alone: bool = False,
     ) -> None:
+        self._ranks = 1 if alone else trainer.world_size
         self._trainer, self._embedder, self._initial_weights = trainer, embedder, initial_weights
         self._shares: dict[bool, Embedding | None] = {}  # by whether the weights were the initial
 
@@ -81,7 +104,7 @@ class DistributedModel:
         return getattr(self, name)(*arguments)
 
     def _on_every_rank(self, name: str, *arguments: Any) -> Any:
-        if self._trainer.world_size > 1:
+        if self._ranks > 1:
             distributed.request(self._trainer, (name, arguments))
         return self.serve((name, arguments))
 
@@ -90,7 +113,7 @@ class DistributedModel:
     def _embed(
         self, untrained: bool, indices: np.ndarray, description: str, seed: int | None
     ) -> Embedding | None:
-        trainer, ranks = self._trainer, self._trainer.world_size
+        trainer, ranks = self._trainer, self._ranks
         device, module = (
             trainer.strategy.root_device if ranks == 1 else _CPU,
             trainer.lightning_module,

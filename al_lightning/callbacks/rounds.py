@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,18 +17,18 @@ from torch import nn
 from al_lightning.callbacks import checkpoint
 from al_lightning.callbacks import lightning_internals as internals
 from al_lightning.callbacks.checkpoint import Progress, digest
+from al_lightning.callbacks.export import Exporter
 from al_lightning.callbacks.job_client import JobClient
-from al_lightning.callbacks.model import DistributedModel
+from al_lightning.callbacks.model import DistributedModel, probed
 from al_lightning.callbacks.reset import RoundReset, copy_weights, weights_checksum
 from al_lightning.callbacks.trainer_control import RoundLimits, Stops
 from al_lightning.data import ActiveDataModule
 from al_lightning.data.loaders import Targets
-from al_lightning.features.embedder import Embed, Embedder
+from al_lightning.features.embedder import Embed
 from al_lightning.job.history import Round, history
 from al_lightning.job.job import RoundTargets
 from al_lightning.job.plan import Plan, derive_seed
 from al_lightning.robust import RobustLoss
-from al_lightning.tasks.base import ModelFacts
 
 
 class Options(NamedTuple):
@@ -41,24 +40,13 @@ class Options(NamedTuple):
     log_examples: bool
 
 
-def probed(trainer: Trainer, data: ActiveDataModule, plan: Plan, embed: Embed | None) -> Embedder:
-    """Find the head and check it against the task, so that a misfit costs no label."""
-    task, examples = data.al_link.task, data.al_link.examples
-    plan.check_task(task)
-    prepare = partial(internals.prepare_batch, trainer)
-    passes = getattr(plan.selector, "dropout_passes", 0)
-    embedder = Embedder(trainer, data.al_loaders(), embed, prepare, task, passes)
-    width = embedder.probe()  # also gives lazy layers their weights
-    examples.fit_to(task, ModelFacts(width, examples.own_targets, embedder.loss))
-    return embedder
-
-
 class Rounds:
     """Makes a Trainer train one round after another. Creating this gets the first one's labels.
 
     Args:
         cleanup: Undoes all changes to the Trainer.
         publish: Is given the history whenever it changes.
+        on_open: Is given what can export the job, as soon as that is open.
         saved: Where an earlier fit left off.
     """
 
@@ -72,6 +60,7 @@ class Rounds:
         reset: RoundReset,
         cleanup: ExitStack,
         publish: Callable[[list[Round]], None],
+        on_open: Callable[[Exporter], None],
         saved: Progress | None,
     ) -> None:
         self._trainer, self._options, self._publish = trainer, options, publish
@@ -93,6 +82,8 @@ class Rounds:
         if trainer.is_global_zero:
             embedder.progress = client.oracle.progress
         client.open(saved, cleanup)
+        exporter = Exporter(trainer, self._data, plan, options.embed, self._progress, {})
+        on_open(exporter)
         for callback in internals.callbacks(trainer):
             if hasattr(callback, "on_job_start"):
                 callback.on_job_start(trainer, trainer.lightning_module, client.job)
@@ -107,6 +98,8 @@ class Rounds:
         if saved and is_resumed:
             self._progress = dataclasses.replace(saved)
             self._saved_position = internals.Position(*saved.position)
+        held_out = client.job.labeler.held_out if client.job else {}
+        on_open(exporter._replace(progress=self._progress, held_out=held_out))
         reset.progress, self._progress.round = self._progress, self._targets.round
         publish(history(link.snapshot(), self._progress.round - (not self._progress.finished)))
         self._serve(self._targets, self._progress.first_epoch)

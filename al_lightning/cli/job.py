@@ -138,7 +138,7 @@ def fit(
     model = LearnerModule(Learner(inputs.pool, task, loss=loss, **network))
     options = _trainer_options(settings)
     if not options.keys() & {"max_steps", "max_epochs"}:
-        labels = min(max(learning.budget, len(data.labels)), len(inputs.pool))
+        labels = min(max(settings["budget"], len(data.labels)), len(inputs.pool))
         options["max_steps"] = round_steps(labels, settings["batch_size"])
     recorder = RunRecorder(settings, inputs, task, data, zero_shot)
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]

@@ -28,7 +28,7 @@ from al_lightning.features.batches import (
     leaves,
     target_keys,
 )
-from al_lightning.labels.ids import Ids, content_hash, probes
+from al_lightning.labels.ids import Ids, as_content, content_hash, hashes, probes
 from al_lightning.labels.ledger import Vote
 from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
@@ -192,6 +192,22 @@ class Examples:
     def sums(self) -> dict[str, float]:
         return self._probe_sums
 
+    def contents(self) -> tuple[np.ndarray, bool]:
+        """Of the user's ``fingerprint``, or of all that the oracle shows, or else of the inputs."""
+        indices = range(self.ids.size)
+        if self._content is not None:
+            return hashes(map(self._content, indices)), True
+        if self._texts is not None or self._files is not None:
+            return hashes(map(self._shown_content, indices)), True
+        with isolate_rng(include_cuda=False):
+            return hashes(_input_content(self.query_view[i], self.key) for i in indices), False
+
+    def _shown_content(self, index: int) -> bytes | None:
+        text = b"" if self._texts is None else str(self._texts[index]).encode(errors="replace")
+        if self._files is None:
+            return text or None
+        return text + file.read_bytes() if (file := Path(self._files[index])).is_file() else None
+
     def _starting_labels(self) -> dict[int, Any]:
         start = starting_labels(self._labeled, self.ids.size, self.task, self.example)
         self._check_text(0)
@@ -312,6 +328,19 @@ def _only_array(example: Any, key: TargetKey) -> Tensor | None:
     values = torch.as_tensor(arrays[0])
     is_real = values.is_floating_point() or values.dtype == torch.uint8
     return values.detach() if is_real and values.layout == torch.strided else None
+
+
+def _input_content(example: Any, key: TargetKey) -> bytes | None:
+    """None unless every input is plain data, and they tell the example from others."""
+    parts, is_telling = [], False
+    for _, part in leaves(tuple(inputs(example, key))):
+        if isinstance(part, Tensor):
+            part = part.detach().to_dense().to("cpu", torch.float64).numpy()
+        if (values := np.asarray(part)).dtype.kind not in "biufU":
+            return None
+        parts.append(repr(values.shape).encode() + values.tobytes())
+        is_telling = is_telling or values.dtype.kind == "U" or as_content(values) is not None
+    return b"".join(parts) if is_telling else None
 
 
 def _sum(value: Any) -> float:

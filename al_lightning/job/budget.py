@@ -10,11 +10,29 @@ from al_lightning.labels.records import RELABEL, QuestionRecord
 
 
 class Budget(NamedTuple):
-    """``limit`` counts labels or, where an example may be asked about again, answers."""
+    """``limit`` counts labels or, where an example may be asked about again, answers.
+
+    With ``max_error``, nothing more is due once the error bound is that low.
+    """
 
     ledger: Ledger
     limit: int | None
     counts_answers: bool
+    max_error: float | None = None
+
+    def error_bound(self) -> float | None:
+        """As it was last worked out or, if a label has changed since, the share without one."""
+        ledger, records = self.ledger, self.ledger.records
+        if self.max_error is None:
+            return None
+        if (last := ledger.metadata().bound) and last["classes"] == len(records.class_changes):
+            since = records.answers[last["answers"] :]
+            if all(records.standing.get(row.id) == [row] for row in since):
+                return last["error"]
+        return 1 - sum(id_ in ledger.ids for id_ in records.standing) / max(len(ledger.pool), 1)
+
+    def is_bound_met(self) -> bool:
+        return self.max_error is not None and (self.error_bound() or 0) <= self.max_error + 1e-12
 
     def spent(self) -> int:
         ledger = self.ledger
@@ -32,6 +50,8 @@ class Budget(NamedTuple):
     def due(self) -> list[QuestionRecord]:
         """The open questions that it allows. Starting labels are owed whatever the budget is."""
         ledger = self.ledger
+        if self.is_bound_met():
+            return []
         starting: list[QuestionRecord] = []
         others: list[QuestionRecord] = []
         for question in ledger.pending():
@@ -59,7 +79,7 @@ def check_plan(plan: Plan, ledger: Ledger) -> None:
         seen = available if plan.candidates is None else min(available, most + plan.candidates)
         size = min(plan.query_size, most - labeled)
         plan.selector.check_limits(labels=most, query_size=size, pool_size=seen)
-    if budget > available and not plan.relabel:
+    if budget > available and not plan.relabel and plan.max_error is None:
         _warn(
             f"The budget of {budget} labels is larger than the pool of {available}. The run will "
             "stop when the pool is empty."

@@ -11,14 +11,15 @@ from torch import Tensor
 
 from al_lightning.features.embedding import Embedding, joined
 from al_lightning.features.stored import ArrayRows, StoredRows, as_features
-from al_lightning.labels.ids import content_hash, probes
+from al_lightning.job.pool_view import in_parts
+from al_lightning.labels.ids import as_content, content_hash, hashes, probes
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Shown
 from al_lightning.models.learner import Learner
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Target
 
-_AT_ONCE = 16_384
+_AT_ONCE, _CHECKSUM_COLUMNS = 16_384, 32
 
 
 class FixedFeatures:
@@ -70,6 +71,21 @@ class FixedFeatures:
         sums = self.rows[indices].double().numpy() @ np.cos(np.arange(self.rows.shape[1]))
         return dict(zip(map(str, indices), sums.tolist(), strict=True))
 
+    def contents(self) -> tuple[np.ndarray, bool]:
+        size = len(self.rows)
+        if self._content is not None:
+            return hashes(map(self._content, range(size))), True
+        # Only rows that share a quick checksum are hashed.
+        factors = np.random.default_rng(0).integers(2**62, size=self.rows.shape[1]) | 1
+        step = 1 + len(factors) // _CHECKSUM_COLUMNS
+        parts = (rows[:, ::step].numpy().view("i4") for rows in self.rows.split(_AT_ONCE))
+        sums = np.concatenate([part @ factors[::step] for part in parts])
+        _, inverse, counts = np.unique(sums, return_inverse=True, return_counts=True)
+        found = np.zeros(size, np.uint64)
+        for part in in_parts(np.flatnonzero(counts[inverse] > 1)):
+            found[part] = hashes(map(as_content, self.rows[part].numpy()))
+        return found, False
+
     # As a model
 
     def set_own_model(self, features: Any, outputs: Any, task: Task) -> None:
@@ -120,14 +136,20 @@ class FixedFeatures:
     def forget(self) -> None:
         self._embedded = None
 
-    def final_outputs(self, ledger: Ledger, features: Any, seed: int) -> Tensor:
-        """Those of a model that has learnt every label, the audit's too."""
-        rows = self.rows if features is None else as_rows(features, "`features`")
-        if rows.shape[1] != self.rows.shape[1]:
+    @property
+    def own_outputs(self) -> Tensor | None:
+        return self._own[1]
+
+    def new_rows(self, features: Any) -> Tensor | StoredRows:
+        if (rows := as_rows(features, "`features`")).shape[1] != self.rows.shape[1]:
             raise ValueError(
                 f"These `features` have {rows.shape[1]} numbers in a row, and the job's have "
                 f"{self.rows.shape[1]}. Compute both with one model."
             )
+        return rows
+
+    def final_outputs(self, ledger: Ledger, rows: Tensor | StoredRows, seed: int) -> Tensor:
+        """Those of a model that has learnt every label, the audit's too."""
         if self._final is None or self._final[0] != _version(ledger):
             is_same = self._learner and not self.is_behind(ledger) and not ledger.records.audit
             learner = self._learner if is_same else None

@@ -11,16 +11,15 @@ import secrets
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from al_lightning._checks import check_choice, check_count
-from al_lightning._files import write_whole
-from al_lightning.formats.tables import table_bytes
 from al_lightning.job.answers import store_answers
 from al_lightning.job.budget import Budget, check_plan
 from al_lightning.job.history import history
-from al_lightning.job.plan import Plan, derive_seed
+from al_lightning.job.plan import USUAL_QUERY, Plan, derive_seed
 from al_lightning.job.status import Status, status_of
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
@@ -31,13 +30,16 @@ from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.base import Example, Target
 
 if TYPE_CHECKING:
+    from al_lightning.job.bound_policy import Predict
+    from al_lightning.job.error_bound import ErrorBound
     from al_lightning.job.fixed_features import FixedFeatures
+    from al_lightning.job.labeler import Labeler, Piece
     from al_lightning.job.pool_view import Model, PoolView
     from al_lightning.job.relabel import CanAskAgain
     from al_lightning.propagation.pseudo_labels import PseudoLabels
     from al_lightning.selectors import Selector
 
-_USUAL_QUERY = 20
+_GROWTH = 0.15  # of the labels so far, for a query that grows with the job
 
 
 class RoundTargets(NamedTuple):
@@ -68,14 +70,17 @@ class LabelingJob:
         selector: Chooses each query. By default, ``KernelMaxiMin()``.
         budget: The most labels. By default, there is no limit.
         seed: Decides the picks. By default, the store's, or else a random one.
-        prior: ``[examples, classes]`` probabilities, which guide the queries.
+        prior: ``[examples, classes]`` probabilities, such as an LLM's. They guide the queries and
+            the predictions, as far as the answers bear them out.
         audit: How many labels go to a random sample that measures the model. They are asked first.
         relabel: Whether to ask for second opinions too. ``budget`` then counts answers.
+        max_error: Ask until at most this share of the pool has a wrong label, with 95% confidence.
     """
 
     ledger: Ledger
     _plan: Plan | None = None
     _view: PoolView | None = None
+    _labeler: Labeler | None = None
     _features: FixedFeatures | None = None
 
     def __init__(
@@ -92,6 +97,7 @@ class LabelingJob:
         prior: Any = None,
         audit: int = 0,
         relabel: bool = False,
+        max_error: float | None = None,
     ) -> None:
         from al_lightning.job.candidates import usual_candidates
         from al_lightning.job.fixed_features import FixedFeatures
@@ -100,7 +106,9 @@ class LabelingJob:
         check_choice("task", task, [name for name in TASKS if not TASKS[name].is_dense])
         kind, fixed = TASKS[task].of(classes), FixedFeatures(features)
         size, selector = len(fixed.rows), KernelMaxiMin() if selector is None else selector
-        plan = Plan(selector, budget, _USUAL_QUERY, seed or 0, audit, relabel, prior)
+        plan = Plan(
+            selector, budget, USUAL_QUERY, seed or 0, audit, relabel, prior, max_error=max_error
+        )
         plan.check_task(kind)
         path = None if store == ":memory:" else Path(store or new_store_path(Path())).expanduser()
         if not (kind.classes or (path and path.exists())):
@@ -115,7 +123,7 @@ class LabelingJob:
             ledger.open()
             if seed is None:
                 seed = ledger.metadata().settings.get("seed", secrets.randbits(31))
-            candidates = usual_candidates(size, _USUAL_QUERY)
+            candidates = usual_candidates(size, USUAL_QUERY)
             self.set_plan(dataclasses.replace(plan, seed=seed, candidates=candidates))
             self.use_model(fixed)
             weakref.finalize(self, stack.pop_all().close)
@@ -139,9 +147,10 @@ class LabelingJob:
         if fixed.has_own_model != self.ledger.metadata().has_own_model:
             self.ledger.set_metadata(has_own_model=fixed.has_own_model)
         self._train()
+        self.update_bound()
         upcoming = self.ledger.metadata().round + 1
         self.draw_audit(upcoming)
-        if room := self.budget.room(count - len(self.budget.due())):
+        if (room := self.budget.room(count - len(self.budget.due()))) and not self.is_stopped:
             self.choose(room, upcoming)
         return self.open_questions()[:count]
 
@@ -156,6 +165,7 @@ class LabelingJob:
                 f"`tell` takes a dict from a question's `index` to its label, got {answers!r:.80}."
             )
         store_answers(self.ledger, answers, "tell", is_oracle=False)
+        self.update_bound()
 
     @property
     def labels(self) -> dict[int, Any]:
@@ -183,27 +193,21 @@ class LabelingJob:
         self.ledger.refresh()
         if self._features is not None and not self.ledger.metadata().has_own_model:
             self._train()
+        self.update_bound()
         return status_of(self.ledger, self.budget)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(
+        self, path: str | os.PathLike[str], *, columns: Mapping[str, Sequence[Any]] | None = None
+    ) -> None:
         """Write every example's ``id``, ``label``, ``source`` and ``confidence`` as CSV.
 
         The source is ``person`` for an answer, and otherwise ``model``.
+
+        Args:
+            columns: More columns by name, with an entry for each example.
         """
-        outputs, ledger = self._outputs(None), self.ledger
-        task, values = ledger.task, ledger.values()
-        cell = task.files().cell
-
-        def rows() -> Iterator[tuple[str, object, str, float | None]]:
-            for id_, guess in zip(ledger.ids, task.guesses(outputs), strict=True):
-                if (value := values.get(id_)) is not None:
-                    yield id_, cell(value), "person", 1
-                else:
-                    confidence = guess.confidence and round(guess.confidence, 4)
-                    yield id_, cell(guess.value), "model", confidence
-
-        header = "id", "label", "source", "confidence"
-        write_whole(Path(path).expanduser(), table_bytes(header, rows(), ids=ledger.ids))
+        self.ledger.refresh()
+        self.write_dataset(path, self._final_pieces, columns)
 
     def __repr__(self) -> str:
         return repr(self.status())
@@ -240,17 +244,36 @@ class LabelingJob:
     def budget(self) -> Budget:
         """Without a plan, that of the latest run."""
         settings = self._plan.settings() if self._plan else self.ledger.metadata().settings
-        return Budget(self.ledger, settings.get("budget"), settings.get("relabel", False))
+        limit, counts_answers = settings.get("budget"), settings.get("relabel", False)
+        return Budget(self.ledger, limit, counts_answers, settings.get("max_error"))
+
+    @property
+    def query_size(self) -> int:
+        grown = int(_GROWTH * len(self.ledger.values())) if self.plan.grows else 0
+        return max(self.plan.query_size, grown)
+
+    @property
+    def labeler(self) -> Labeler:
+        assert self._labeler is not None
+        return self._labeler
+
+    @cached_property
+    def bound(self) -> ErrorBound:
+        from al_lightning.job.error_bound import ErrorBound
+
+        return ErrorBound(self.ledger)
 
     @property
     def is_stopped(self) -> bool:
-        """Whether the last round has met the rule for stopping."""
-        return self.ledger.metadata().stopped is not None
+        """Whether the last round has met the rule for stopping, or the error bound is met."""
+        return self.ledger.metadata().stopped is not None or self.budget.is_bound_met()
 
     def set_plan(self, plan: Plan) -> None:
         self._plan = plan
         stopped = self.ledger.metadata().stopped if plan.stop_rule.monitor else None
-        self.ledger.set_metadata(settings=plan.settings(), stopped=stopped, exhausted_at=None)
+        self.ledger.set_metadata(
+            settings=plan.settings(), stopped=stopped, exhausted_at=None, bound=None
+        )
 
     def use_model(
         self,
@@ -266,12 +289,16 @@ class LabelingJob:
             raw_inputs: Gives the inputs of some examples as rows, unless they are wider than told.
         """
         from al_lightning.job.candidates import scope_of
+        from al_lightning.job.labeler import Labeler
         from al_lightning.job.pool_view import PoolView, PropagatedView
 
         plan, ledger = self.plan, self.ledger
         check_plan(plan, ledger)
-        parts = model, ledger, task or ledger.task, scope_of(plan, ledger)
-        if plan.pseudo_labels or plan.prior is not None:
+        task = task or ledger.task
+        self._labeler = Labeler(model, ledger, task, plan.prior)
+        parts = model, ledger, task, scope_of(plan, ledger)
+        spreads_prior = plan.prior is not None and task.has_one_class and plan.max_error is None
+        if plan.pseudo_labels or spreads_prior:
             options: Any = {"prior": plan.prior, "pseudo_labels": plan.pseudo_labels}
             self._view = PropagatedView(*parts, raw_inputs=raw_inputs, **options)
         else:
@@ -299,7 +326,7 @@ class LabelingJob:
     def draw_audit(self, round_: int) -> int:
         """Store the questions that the audit lacks, and return how many."""
         plan = self.plan
-        if not plan.audit:
+        if not plan.audit or self.budget.is_bound_met():
             return 0
         from al_lightning.job.audit import lacking_questions
 
@@ -318,31 +345,69 @@ class LabelingJob:
         is_cancelled: Callable[[], bool] = lambda: False,
     ) -> int:
         """Store up to ``count`` new questions for ``round_`` to train on, and return how many."""
+        from al_lightning.job.bound_policy import BoundPolicy
         from al_lightning.job.relabel import second_opinions
-        from al_lightning.job.selection import new_questions
+        from al_lightning.job.selection import new_questions, predictions, questions_of_step
 
         plan, ledger, view = self.plan, self.ledger, self.view
         left = len(ledger.training_labels()) + len(ledger.unlabeled())
         view.model.reseed(seed := derive_seed(plan.seed, "query", round_, left))
-        view.for_selection(count)
+        if plan.max_error is None:
+            view.for_selection(count)
         again = second_opinions(view, count, can_ask_again) if plan.relabel else []
         questions = [QuestionRecord(i, ledger.next_query(), round_, purpose=RELABEL) for i in again]
-        questions += new_questions(
-            view, plan.selector, count - len(again), round_=round_, seed=seed
-        )
+        choosers, count, expected = (view, self.labeler, plan.selector), count - len(again), None
+        if plan.max_error is None:
+            questions += new_questions(*choosers, count, round_=round_, seed=seed)
+        elif count:
+            policy = BoundPolicy(self.bound, self.budget, plan)
+            step = policy.step(count, partial(predictions, view, self.labeler))
+            questions += questions_of_step(*choosers, step, round_=round_, seed=seed)
+            expected = len(ledger.values()) + len(ledger.pending()) + step.to_go
         if is_cancelled():
             return 0
         ledger.pose(questions)
-        if not questions:
+        self.update_bound(expected)
+        if not questions and plan.max_error is None:
             ledger.set_metadata(exhausted_at=len(ledger.records.answers))
         return len(questions)
+
+    def update_bound(self, expected: int | None = None) -> None:
+        """Work out the error bound, and store it for those who lack the examples.
+
+        Args:
+            expected: How many answers the job should have in the end, if that has been estimated.
+        """
+        if self._plan is None or self._plan.max_error is None:
+            return
+        ledger, records = self.ledger, self.ledger.records
+        last = ledger.metadata().bound or {}
+        counts = {"answers": len(records.answers), "classes": len(records.class_changes)}
+        counts["verdicts"] = sum(map(len, records.verdicts.values()))
+        if expected is not None or not counts.items() <= last.items():
+            error, expected = (
+                self.bound.best()[0] / len(ledger.pool),
+                expected or last.get("expected"),
+            )
+            ledger.set_metadata(bound=counts | {"error": error, "expected": expected})
+
+    def write_dataset(
+        self,
+        path: str | os.PathLike[str],
+        predict: Predict,
+        columns: Mapping[str, Sequence[Any]] | None,
+    ) -> None:
+        from al_lightning.job.export import write_dataset
+
+        has_bound = self.ledger.records.lots or self.budget.max_error is not None
+        write_dataset(path, self.ledger, self.bound if has_bound else None, predict, columns)
 
     def update_guesses(self, trained: int) -> None:
         """Let round ``trained``'s model guess again at open questions that earlier ones chose."""
         from al_lightning.job.selection import latest_guesses
 
         older = [q.id for q in self.ledger.pending() if q.purpose == TRAIN and q.round <= trained]
-        if older and (guesses := latest_guesses(self.view, older)):
+        if older and (guesses := latest_guesses(self.view, self.labeler, older)):
             self.ledger.set_metadata(guesses=guesses)
 
     def targets(self, round_: int) -> RoundTargets:
@@ -351,6 +416,8 @@ class LabelingJob:
 
         self.ledger.add(verdicts=verdicts(self.view, round_))
         labels = self.ledger.training_labels(round_)
+        if self.labeler.has_prior and (learnt := self.view.trained_on) is not None:
+            self.labeler.note(self.view.latest, [index for index in labels if index not in learnt])
         pseudo, metrics = self.view.pseudo_labels(labels)
         self.view.forget()
         return RoundTargets(round_, labels, pseudo, metrics)
@@ -365,6 +432,9 @@ class LabelingJob:
 
         ledger, view = self.ledger, self.view
         labels, metrics = view.trained_on or {}, metrics | audit.estimate(view)
+        self.update_bound()
+        if (bound := self.budget.error_bound()) is not None:
+            metrics["error_bound"] = bound
         if ledger.path:  # for the page
             ledger.set_metadata(lookalikes=review.lookalikes(view, labels))
         suspects = review.suspects(view, labels, round_)
@@ -407,10 +477,37 @@ class LabelingJob:
         self.record_round(number, {})
 
     def _outputs(self, features: Any) -> Any:
-        self.ledger.refresh()
-        if not self.ledger.labels():
+        import numpy as np
+        import torch
+
+        fixed, ledger = self._fixed(), self.ledger
+        ledger.refresh()
+        if features is None:
+            pieces = self._final_pieces(np.arange(ledger.ids.size), built_in=True)
+            return torch.cat([outputs for _, outputs in pieces])
+        outputs = self._built_in_outputs(rows := fixed.new_rows(features))
+        return self.labeler.for_new_rows(rows[:], outputs) if self.labeler.has_prior else outputs
+
+    def _final_pieces(self, indices: Any, *, built_in: bool = False) -> Iterable[Piece]:
+        """From the latest outputs of the user's model, or from one that has learnt every label."""
+        from al_lightning.features.embedding import Embedding
+
+        if not len(indices):
+            return ()
+        if built_in or (outputs := self._fixed().own_outputs) is None:
+            outputs = self._built_in_outputs(self._fixed().rows)
+        embedded = None if outputs is None else [Embedding(indices, outputs, outputs[indices])]
+        return self.labeler.pieces(indices, embedded)
+
+    def _built_in_outputs(self, rows: Any) -> Any:
+        """None, if only a prior can say anything yet."""
+        if self.view.is_outdated:
+            self.use_model(self._fixed())
+        if self.ledger.labels():
+            return self._fixed().final_outputs(self.ledger, rows, self.plan.seed)
+        if not self.labeler.has_prior:
             raise ValueError("No example has a label, so there is no model yet. `tell` it some.")
-        return self._fixed().final_outputs(self.ledger, features, self.plan.seed)
+        return None
 
     def _published(self, labels: dict[int, Target]) -> dict[int, Any]:
         return {index: self.ledger.task.published(own, Example) for index, own in labels.items()}

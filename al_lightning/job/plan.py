@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from al_lightning._checks import check_choice, check_count
@@ -14,9 +15,16 @@ if TYPE_CHECKING:
     from al_lightning.selectors import Selector
 
 
+USUAL_QUERY = 20
+
+
 @dataclass(frozen=True)
 class Plan:
-    """The fields are arguments of ``ActiveLearning``. A ``budget`` of None has no end."""
+    """The fields are arguments of ``ActiveLearning``. A ``budget`` of None has no end.
+
+    Attributes:
+        grows: Whether ``query_size`` is only the least, and queries grow with the job.
+    """
 
     selector: Selector
     budget: int | None
@@ -28,8 +36,17 @@ class Plan:
     pseudo_labels: bool = False
     candidates: int | None = None
     stop_rule: StopRule = field(default_factory=StopRule)
+    max_error: float | None = None
+    grows: bool = False
 
     def __post_init__(self) -> None:
+        if (share := self.max_error) is not None:
+            if not (isinstance(share, Real) and 0 < share < 1):
+                raise ValueError(
+                    "`max_error` is the share of the labels that may be wrong, so it must lie "
+                    f"between 0 and 1, such as 0.05 for 5%. Got {share!r}."
+                )
+            object.__setattr__(self, "max_error", float(share))
         for name in ("pseudo_labels", "relabel"):
             check_choice(f"value of `{name}`", getattr(self, name), (True, False))
         methods = (getattr(self.selector, name, None) for name in ("select", "select_with_scores"))
@@ -54,13 +71,15 @@ class Plan:
             )
 
     def check_task(self, task: Task) -> None:
-        task.check_options(pseudo_labels=self.pseudo_labels, prior=self.prior, relabel=self.relabel)
+        options = "pseudo_labels", "prior", "relabel", "max_error"
+        task.check_options(**{name: getattr(self, name) for name in options})
         if hasattr(self.selector, "check_task"):
             self.selector.check_task(task.name)
 
     def settings(self) -> dict[str, Any]:
         """What the store keeps, for those who open it without this plan."""
-        own = {name: getattr(self, name) for name in ("budget", "query_size", "seed", "relabel")}
+        names = "budget", "query_size", "seed", "relabel", "max_error"
+        own = {name: getattr(self, name) for name in names}
         return own | {"selector": {"name": type(self.selector).__name__}}
 
 

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +21,7 @@ from al_lightning.tasks import Task
 from al_lightning.tasks.base import Target
 
 _SAMPLE = 2048  # unlabelled examples that help to judge the labels
+_AT_ONCE = 16_384
 
 
 class Model(Protocol):
@@ -44,6 +45,19 @@ class Model(Protocol):
     def forget(self) -> None: ...
 
 
+def in_parts(indices: np.ndarray) -> Iterator[np.ndarray]:
+    return (indices[start : start + _AT_ONCE] for start in range(0, len(indices), _AT_ONCE))
+
+
+def scanned(model: Model, indices: np.ndarray) -> Iterator[Embedding]:
+    """A pass that keeps nothing, for a model that holds no embedding."""
+    for part in in_parts(indices):
+        embedding = model.embed(part, "Labelling the pool", None)
+        model.forget()
+        if embedding is not None:
+            yield embedding
+
+
 class PoolView:
     """Passes over the pool at most once for each model.
 
@@ -53,15 +67,18 @@ class PoolView:
 
     Attributes:
         trained_on: The labels that the model has learnt, or None while it is untrained.
+        latest: What the latest model has embedded so far.
         seconds: How long the latest model's passes have taken.
     """
+
+    spreads_prior = False
 
     def __init__(self, model: Model, ledger: Ledger, task: Task, scope: WholePool) -> None:
         self.model, self.ledger, self.task, self.scope = model, ledger, task, scope
         self.trained_on: Mapping[int, Target] | None = None
         self.seconds = 0.0
         self._dropout_seed: int | None = None
-        self._latest: Embedding | None = None
+        self.latest: Embedding | None = None
         self._initial: Embedding | None = None
         self._embedded = self._embedded_initially = np.empty(0, dtype=np.int64)
 
@@ -76,7 +93,7 @@ class PoolView:
 
     def forget(self) -> None:
         """Free the embedding, since the model is about to change."""
-        self._latest, self._embedded = None, self._embedded[:0].copy()
+        self.latest, self._embedded = None, self._embedded[:0].copy()
         self.model.forget()
 
     def embed(self, indices: np.ndarray, description: str) -> Embedding | None:
@@ -86,21 +103,35 @@ class PoolView:
             if self.scope.is_whole:  # adding to the whole pool would copy it
                 new = indices
                 self.forget()
-            self._latest = self.model.embed(new, description, self._dropout_seed)
+            self.latest = self.model.embed(new, description, self._dropout_seed)
             self._embedded = np.union1d(self._embedded, new) if len(self._embedded) else new
             self.seconds += time.perf_counter() - started
-            if self._latest is not None and len(dropped := new[~self._latest.holds(new)]):
+            if self.latest is not None and len(dropped := new[~self.latest.holds(new)]):
                 warnings.warn(
                     f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, "
                     "so they are not asked about.",
                     stacklevel=2,
                 )
-        return _among(self._latest, indices)
+        return _among(self.latest, indices)
 
     def whole(self) -> Embedding | None:
         """Every example in the scope that is not skipped."""
         whole = self.embed(self.scope.indices(), "Embedding the pool")
         return whole and whole.only(~np.isin(whole.indices, self.ledger.skipped()))
+
+    def scan(self, indices: np.ndarray) -> Iterator[Embedding]:
+        """The outputs alone for the ascending ``indices``, which need not be in the scope."""
+        if self.scope.is_whole:
+            self.embed(self.scope.indices(), "Embedding the pool")
+        elif not np.isin(indices, self._embedded).all():
+            self.forget()
+            yield from scanned(self.model, indices)
+            return
+        if (latest := self.latest) is not None and latest.outputs is not None:
+            held = indices[latest.holds(indices)]
+            yield Embedding(held, torch.empty(0), latest.outputs[latest.rows_of(held)])
+        elif latest is not None:
+            yield Embedding(indices, torch.empty(0), None)
 
     def representative(self) -> tuple[Embedding | None, int | None]:
         """The labelled examples with all others, or with a uniform sample and the pool's size."""
@@ -205,7 +236,7 @@ class PoolView:
         sample = self.scope.sample(_SAMPLE)
         new = np.setdiff1d(sample[np.isin(sample, self._embedded)], self._embedded_initially)
         if len(new) and self.model.has_initial_weights:
-            self._keep_initial(_among(self._latest, new), new)
+            self._keep_initial(_among(self.latest, new), new)
 
     def _keep_initial(self, part: Embedding | None, indices: np.ndarray) -> None:
         parts = [self._initial, part and part.gathered()]
@@ -224,6 +255,8 @@ class PropagatedView(PoolView):
     The propagator counts rows among ``_universe``: the examples of the pool that can be embedded.
     With candidates there is no pass over all of them, and its rows are the indices themselves.
     """
+
+    spreads_prior = True
 
     def __init__(
         self,

@@ -41,10 +41,11 @@ class Session:
             asked = exchange(job, self._oracle)
             if self._have_classes_changed():
                 return None
+            job.update_bound()
             due = job.budget.due()
             arrivals = {n: ids for n, ids in ledger.arrivals().items() if n > trained}
             fresh, audit = sum(map(len, arrivals.values())), sum(q.purpose == AUDIT for q in due)
-            backlog = Backlog(len(due), fresh, job.plan.query_size, audit)
+            backlog = Backlog(len(due), fresh, job.query_size, audit)
             if fruitless and (due or fresh or len(ledger.labels()) > labeled):
                 fruitless.clear()
             self._check_skips(fruitless)
@@ -56,6 +57,8 @@ class Session:
                 self.is_waiting = bool(due)
                 if due:
                     self.ending = self._oracle.instructions(job.open_questions())
+                elif job.plan.max_error is not None:
+                    self.ending = job.status().reason
                 return min(arrivals, default=None)
             if not has_guessed:
                 job.update_guesses(trained)

@@ -31,6 +31,8 @@ class Status:
         audited: How many of those are the audit's, and are not trained on.
         waiting: How many questions await an answer.
         budget: The most labels or, with ``relabel``, answers. ``spent`` counts the same.
+        error_bound: With ``max_error``, at most this share of the pool has a wrong label.
+        to_go: About how many more answers that takes, if the model gets no better.
         metrics: Those of the latest model.
         metric: The name of the most telling one, such as ``"estimated_acc"``.
         curve: Its value in each round.
@@ -53,6 +55,9 @@ class Status:
     budget: int | None = None
     spent: int = 0
     counts_answers: bool = False
+    max_error: float | None = None
+    error_bound: float | None = None
+    to_go: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     metric: str | None = None
     curve: list[CurvePoint] = field(default_factory=list)
@@ -83,6 +88,11 @@ class Status:
         if self.budget is not None:
             unit = "answers" if self.counts_answers else "labels"
             yield "Budget", f"{self.spent} of {self.budget} {unit}"
+        if self.error_bound is not None and self.max_error is not None:
+            goal = "" if self.done else f" (the goal is {_percent(self.max_error)})"
+            yield "Error bound", f"{_percent(self.error_bound)}{goal}"
+        if self.to_go:
+            yield "To go", f"about {self.to_go} answers, and fewer if the model gets better"
         if self.metric in self.metrics:
             _, value, low, high = self.curve[-1]
             interval = "" if low is None else f" (95% interval: {low:.4g} to {high:.4g})"
@@ -112,6 +122,12 @@ def status_of(ledger: Ledger, budget: Budget) -> Status:
     labels = [value for value in values.values() if value is not None]
     metric, curve = _curve(ledger)
     reason = _reason(ledger, budget, is_covered=len(values) >= len(ledger.pool) > 0)
+    metrics = dict(records.rounds[max(records.rounds)].metrics) if records.rounds else {}
+    to_go = None
+    if (bound := budget.error_bound()) is not None:
+        metrics["error_bound"], expected = bound, (ledger.metadata().bound or {}).get("expected")
+        to_go = 0 if budget.is_bound_met() else expected and max(expected - len(values), 1)
+        reason = reason and _with_bound(reason, budget, bound, len(values) - len(labels))
     return Status(
         task=task.name,
         reason=reason,
@@ -125,7 +141,10 @@ def status_of(ledger: Ledger, budget: Budget) -> Status:
         budget=budget.limit,
         spent=budget.spent(),
         counts_answers=budget.counts_answers,
-        metrics=dict(records.rounds[max(records.rounds)].metrics) if records.rounds else {},
+        max_error=budget.max_error,
+        error_bound=bound,
+        to_go=to_go,
+        metrics=metrics,
         metric=metric,
         curve=curve,
         class_counts=task.class_counts(labels),
@@ -136,8 +155,26 @@ def status_of(ledger: Ledger, budget: Budget) -> Status:
     )
 
 
+def _with_bound(reason: str, budget: Budget, bound: float, skipped: int) -> str:
+    claim = (
+        f"With 95% confidence, at most {_percent(bound)} of the {len(budget.ledger.pool):,} "
+        "examples have a wrong label."
+    )
+    if skipped:
+        claim += f" The {skipped:,} that were skipped have none."
+    return claim if budget.is_bound_met() else f"{reason} {claim}"
+
+
+def _percent(share: float) -> str:
+    """Rounded up, since it is a bound."""
+    digits = 1 if share >= 0.01 else 3
+    return f"{math.ceil(round(100 * 10**digits * share, 6)) / 10**digits:g}%"
+
+
 def _reason(ledger: Ledger, budget: Budget, *, is_covered: bool) -> str | None:
     metadata = ledger.metadata()
+    if budget.is_bound_met():
+        return "The error bound is met."
     if metadata.stopped:
         return f"Stopped before the budget: {metadata.stopped}."
     if budget.due():

@@ -5,9 +5,14 @@ import zlib
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from al_lightning._strings import Mapped, compact
 
+if TYPE_CHECKING:
+    import numpy as np
+
+_TELLING = 8  # different numbers
 Fingerprint = float | str  # a sum over an example's inputs, or a hash of its content
 
 
@@ -114,3 +119,17 @@ def content_hash(content: str | bytes) -> str:
     """Stores hold these."""
     content = content.encode(errors="replace") if isinstance(content, str) else content
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def hashes(contents: Iterable[str | bytes | None]) -> "np.ndarray":
+    """The same 64 bits as numbers, and 0 for None."""
+    import numpy as np
+
+    return np.fromiter((0 if c is None else int(content_hash(c), 16) for c in contents), np.uint64)
+
+
+def as_content(values: Any) -> bytes | None:
+    """An array's bytes, unless it is so plain that different examples may well share it."""
+    import numpy as np
+
+    return values.tobytes() if len(np.unique(values)) >= _TELLING else None

@@ -36,6 +36,7 @@ from al_lightning.tasks.base import AsTarget, Example, Target, Value
 from al_lightning.tasks.classes import ClassChange, Classes
 
 if TYPE_CHECKING:
+    import numpy as np
     from PIL.Image import Image
 
 MOST_PICTURES = 100  # of a round's picks, and of its suspects
@@ -55,6 +56,9 @@ class Examples(Protocol):
     def fingerprint(self, index: int) -> str | None: ...
 
     def sums(self) -> dict[str, float]: ...
+
+    def contents(self) -> tuple[np.ndarray, bool]:
+        """A hash of each example, or 0, and whether it is of content that no run recomputes."""
 
 
 class Reply(NamedTuple):
@@ -484,6 +488,7 @@ class Ledger(Snapshot):
                 row._replace(suspects=[s._replace(guess=ours(s.guess)) for s in row.suspects])
                 for row in news.rounds.values()
             ],
+            lots=news.lots if theirs is self.task else [],
         )
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import ClassChange
 
-# Why a question is asked.
-TRAIN, AUDIT, RELABEL = "train", "audit", "relabel"
+# Why a question is asked. A check tests a label of the model's, for the error bound.
+TRAIN, AUDIT, RELABEL, CHECK = "train", "audit", "relabel", "check"
 # What an answer's row does. A correction overrules the answers, a withdrawal takes back its
 # annotator's last row, and a reopening returns the example to the pool.
 ANSWER, CORRECTION, WITHDRAWAL, REOPENING = "answer", "correction", "withdrawal", "reopening"
@@ -112,6 +112,30 @@ class DataChange(NamedTuple):
     time: str = ""
 
 
+class Lot(NamedTuple):
+    """Labels of the model's that have been fixed for the error bound, with their attempt's terms.
+
+    Attributes:
+        rate: The chance with which each was drawn to be checked.
+        risk: The chance that the attempt makes a false claim.
+        tolerance: How many errors its checks may find. None for a survey, which has one lot.
+        unfound: How many others it then leaves at most.
+        classes: How many classes had been added to the job.
+        spent: For a survey, how much of the budget was gone.
+        labels: The distinct values, to which ``members`` refers. ``docs/formats.md`` describes it.
+    """
+
+    attempt: int
+    rate: float
+    risk: float
+    tolerance: int | None
+    unfound: int | None
+    classes: int
+    spent: int | None = None
+    labels: list[Value] = []  # noqa: RUF012
+    members: str = ""
+
+
 class ImportRecord(NamedTuple):
     """A row of a file, or an annotation of Label Studio, that has been read and dealt with.
 
@@ -141,6 +165,7 @@ ROW_TYPES: dict[str, Any] = {
     "verdicts": Verdict,
     "rounds": RoundRecord,
     "data_changes": DataChange,
+    "lots": Lot,
 }
 
 
@@ -161,6 +186,7 @@ class Records:
         self.verdicts: dict[str, list[Verdict]] = defaultdict(list)
         self.rounds: dict[int, RoundRecord] = {}
         self.data_changes: list[DataChange] = []
+        self.lots: list[Lot] = []
         self.audit: dict[str, QuestionRecord] = {}
         self.standing: dict[str, list[AnswerRecord]] = {}
         self.asked: dict[str, list[QuestionRecord]] = defaultdict(list)
@@ -173,7 +199,7 @@ class Records:
     def tables(self) -> dict[str, list[Any]]:
         verdicts = [verdict for own in self.verdicts.values() for verdict in own]
         rows: Any = self.class_changes, self.questions, self.submissions, self.answers, verdicts
-        rows += self.rounds.values(), self.data_changes
+        rows += self.rounds.values(), self.data_changes, self.lots
         return dict(zip(ROW_TYPES, map(list, rows), strict=True))
 
     def known_ids(self) -> list[str]:
@@ -237,6 +263,7 @@ class Records:
             answers=(row for row in self.answers if row.id not in answered),
             verdicts=(row for row in self.tables()["verdicts"] if row.id not in answered),
             rounds=(row for row in self.rounds.values() if row.round not in other.rounds),
+            lots=self.lots[len(other.lots) :] if self.lots[: len(other.lots)] == other.lots else (),
         )
 
     def to_plain(self) -> dict[str, Any]:
@@ -260,7 +287,9 @@ class Records:
         verdicts: Iterable[Verdict] = (),
         rounds: Iterable[RoundRecord] = (),
         data_changes: Iterable[DataChange] = (),
+        lots: Iterable[Lot] = (),
     ) -> None:
+        self.lots += lots
         self.data_changes += data_changes
         self.class_changes += class_changes
         self.submissions |= dict.fromkeys(submissions)

@@ -58,6 +58,11 @@ CREATE TABLE rounds (
 CREATE TABLE data_changes (
     position INTEGER PRIMARY KEY, query INTEGER NOT NULL, moved TEXT NOT NULL, time TEXT NOT NULL
 );
+CREATE TABLE lots (
+    position INTEGER PRIMARY KEY, attempt INTEGER NOT NULL, rate REAL NOT NULL, risk REAL NOT NULL,
+    tolerance INTEGER, unfound INTEGER, classes INTEGER NOT NULL, spent INTEGER,
+    labels TEXT NOT NULL, members TEXT NOT NULL
+);
 CREATE TABLE imports (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, digest TEXT NOT NULL, value TEXT,
     annotator TEXT, number TEXT, unique_id TEXT, updated REAL NOT NULL, state TEXT NOT NULL,
@@ -65,7 +70,7 @@ CREATE TABLE imports (
 )
 """
 _KEYED_BY_ID = "questions", "submissions", "answers", "verdicts", "imports", "shown", "fingerprints"
-_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved"}
+_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved", "labels"}
 _WAIT = 60.0  # seconds, for another process's transaction to end
 
 
@@ -81,6 +86,7 @@ class Metadata:
     round: int = -1
     stopped: str | None = None
     exhausted_at: int | None = None
+    bound: dict[str, Any] | None = None
     has_own_model: bool = False
     reading: dict[str, Any] = field(default_factory=dict)
     query_classes: dict[str, int] = field(default_factory=dict)

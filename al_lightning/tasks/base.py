@@ -109,6 +109,7 @@ class Task(ABC):
     default_classes: ClassVar[tuple[str, ...]] = ()  # where there is no model to count them by
     has_classes: ClassVar[bool] = True  # otherwise ``classes`` only names the outputs
     has_one_class: ClassVar[bool] = False  # which spreading, suspects and second opinions need
+    has_class_chances: ClassVar[bool] = False  # one for each class, as a prior and a bound need
     is_dense: ClassVar[bool] = False  # a label has parts, which must fit those of its own example
     needs_text: ClassVar[bool] = False  # a label means nothing without its example's text
     follows_pixels: ClassVar[bool] = False  # a label must move when its image is flipped or cropped
@@ -154,14 +155,23 @@ class Task(ABC):
         task.settings = self.settings | settings
         return task
 
-    def check_options(self, *, pseudo_labels: bool, prior: Any, relabel: bool) -> None:
+    def check_options(
+        self, *, pseudo_labels: bool, prior: Any, relabel: bool, max_error: float | None = None
+    ) -> None:
         """Refuse the callback's options that don't apply."""
-        used = {"pseudo_labels": pseudo_labels, "prior": prior is not None, "relabel": relabel}
-        if not self.has_one_class and (names := [f"`{name}`" for name in used if used[name]]):
-            raise ValueError(
-                f"{' and '.join(names)} can't be used with task={self.name!r}, but only where each "
-                "example has one class. Leave that out."
-            )
+        for fits, where, used in (
+            (self.has_one_class, "one class", {"pseudo_labels": pseudo_labels, "relabel": relabel}),
+            (
+                self.has_class_chances,
+                "one class or several",
+                {"prior": prior is not None, "max_error": max_error is not None},
+            ),
+        ):
+            if not fits and (names := [f"`{name}`" for name in used if used[name]]):
+                raise ValueError(
+                    f"{' and '.join(names)} can't be used with task={self.name!r}, but only where "
+                    f"each example has {where}. Leave that out."
+                )
 
     def check_source(self, name: str) -> None:  # noqa: B027
         """Refuse a kind of the command's data, such as "csv", that it can't be learnt from."""
@@ -368,6 +378,14 @@ class Task(ABC):
 
     def probabilities(self, outputs: Any) -> Any:
         raise TypeError(f"A {self.name} has no probabilities. Use `predict`.")
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """With ``has_class_chances``: one for each class."""
+        return outputs
+
+    def error_odds(self, outputs: Tensor) -> Tensor:
+        """With ``has_class_chances``: the log-odds that ``decide`` is wrong, however small."""
+        raise NotImplementedError
 
     def named(self, value: Value) -> Any:
         """``value`` as ``predict`` gives it, with classes by name."""

@@ -14,7 +14,17 @@ from al_lightning.web.leases import shows_guess
 Json = dict[str, Any]
 LISTS = ("answers", "suspects", "disputes", "revisit")
 PAGE_SIZE = 48
-_SUMMARY = "labeled", "skipped", "budget", "spent", "counts_answers", "reason"
+_SUMMARY = (
+    "labeled",
+    "skipped",
+    "budget",
+    "spent",
+    "counts_answers",
+    "reason",
+    "max_error",
+    "error_bound",
+    "to_go",
+)
 _MOST_CHARACTERS = 20_000
 
 

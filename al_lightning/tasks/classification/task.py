@@ -43,7 +43,7 @@ _DIFFERENCES = ("sub", "__rsub__")  # how a squared error of the user's own begi
 class Classification(Task):
     name, metric = "classification", "acc"
     expected = "a class number, a name from `classes`"
-    target_rank, has_one_class = 0, True
+    target_rank, has_one_class, has_class_chances = 0, True, True
 
     @override
     def parse(self, label: Any) -> int:
@@ -225,6 +225,15 @@ class Classification(Task):
     @override
     def probabilities(self, outputs: Tensor) -> Tensor:
         return as_logits(outputs).float().softmax(dim=1)
+
+    @override
+    def logits(self, outputs: Tensor) -> Tensor:
+        return as_logits(outputs)
+
+    @override
+    def error_odds(self, outputs: Tensor) -> Tensor:
+        top, numbers = (logits := as_logits(outputs).float()).max(dim=1, keepdim=True)
+        return logits.scatter(1, numbers, -math.inf).logsumexp(dim=1) - top[:, 0]
 
     @override
     def named(self, value: int) -> str:

@@ -33,7 +33,7 @@ _BITS |= {"false": 0, "true": 1}
 
 
 class MultiLabel(Task):
-    name, metric, target_rank = "multilabel", "f1", 1
+    name, metric, target_rank, has_class_chances = "multilabel", "f1", 1, True
     expected = "a multi-hot vector, a list of names from `classes`"
 
     @property
@@ -158,6 +158,12 @@ class MultiLabel(Task):
     @override
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.float().sigmoid()
+
+    @override
+    def error_odds(self, outputs: Tensor) -> Tensor:
+        """The chance that all classes are right is 1 / Π(1 + exp(−|z|))."""
+        surprise = outputs.float().abs().clamp(max=80).neg().exp().log1p().sum(dim=1)
+        return surprise + surprise.neg().expm1().neg().log()
 
     @override
     def named(self, value: list[int]) -> list[str]:

@@ -25,6 +25,7 @@ export const byId = (id) => document.getElementById(id);
 export const kbd = (key) => h("kbd", { "aria-hidden": "true" }, key);
 export const number = (value) => value.toLocaleString("en");
 export const percent = (share) => `${Math.round(100 * share)}%`;
+export const bound = (share) => `${Math.ceil(1000 * share - 1e-6) / 10}%`;
 export const significant = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4, useGrouping: false });
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 export const className = (job, value) => job.classes.find((each) => each.value === value)?.name ?? "…";

@@ -8,6 +8,7 @@ const SETTLE_MS = 400; // keys are ignored for this long after a new grid or an 
 const UNSEEN_PIXELS = 40;
 const PURPOSES = {
   audit: "This measures the model, so no guess is shown.",
+  check: "This is a spot check of the model, so no guess is shown.",
   relabel: "Someone else has answered this one. Give your own opinion.",
 };
 

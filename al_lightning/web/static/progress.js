@@ -1,7 +1,7 @@
 // How far the job has come, how good the model is, and who has done what.
 
 import { request } from "./connection.js";
-import { fill, h, number, percent, plural, significant } from "./dom.js";
+import { bound, fill, h, number, percent, plural, significant } from "./dom.js";
 
 const RELOAD_MS = 3000;
 const SOURCES = { estimated: "Estimated", test: "Test", val: "Validation" };
@@ -39,7 +39,7 @@ export class ProgressView {
     const progress = await request("progress").catch(() => null); // the banner tells of a fault
     const { job } = this.#connection;
     const width = this.element.clientWidth;
-    const state = JSON.stringify([progress, job.classes, job.skipped, job.spent, job.budget, width]);
+    const state = JSON.stringify([progress, job.classes, job.skipped, job.spent, job.budget, job.error_bound, job.to_go, width]);
     if (!progress || state === this.#drawn) return;
     this.#drawn = state;
     const plot = h("div.plot");
@@ -69,7 +69,9 @@ function figures(job, { metric, audited, rounds }) {
   return h("div.figures.wide", null,
     figure(job.counts_answers ? "Answers" : "Labels", [number(job.spent), job.budget !== null && h("small", null, ` of ${number(job.budget)}`)],
       `${number(job.skipped)} skipped · ${plural(rounds, "round")}${job.pool ? ` · ${plural(job.pool, "example")}` : ""}`),
-    figure(title, last ? format(last.value) : "–", basis));
+    job.error_bound !== null && figure("Wrong labels, at most", bound(job.error_bound),
+      job.to_go === 0 ? job.reason : `The goal is ${bound(job.max_error)}.${job.to_go ? ` About ${plural(job.to_go, "more answer")}, and fewer if the model gets better.` : ""}`),
+    (last || job.error_bound === null) && figure(title, last ? format(last.value) : "–", basis));
 }
 
 function balance(classes) {

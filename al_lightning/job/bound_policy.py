@@ -1,0 +1,228 @@
+"""How a job reaches its error bound for few answers. Nothing here can make the bound false.
+
+It asks about the least sure examples first, which also teaches the model. Once the errors that it
+expects among the rest are few enough, it fixes the model's labels, surest first, and checks some.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, gammaincinv, logit
+
+from al_lightning.job.budget import Budget
+from al_lightning.job.error_bound import Coverage, ErrorBound, check_rate
+from al_lightning.job.labeler import Piece
+from al_lightning.job.plan import Plan, derive_seed
+from al_lightning.labels.records import TRAIN, Lot
+
+Predict = Callable[[np.ndarray], Iterable[Piece]]
+
+_TOLERANCES = np.unique(np.geomspace(1, 200, 24).round()) - 1
+_QUANTILES = (np.arange(9) + 0.5) / 9
+_EVIDENCE = 30  # tested guesses, before the model's confidence is relied on
+_EXPLORED = 0.2  # of a query, drawn from all the rest to learn how often surer guesses are wrong
+_CAUTION = 0.8  # the share of the errors that an attempt can bear, which it is given at first
+_RETRY = 0.8  # another attempt must promise to cost at most this share of asking about the rest
+_SURVEY_SHARE = 0.25  # of a budget that is too small, kept to show what has been reached
+_FEWEST = 10  # questions that are worth a query
+_SURVEYED = 20_000  # examples that stand for the rest when costs are compared
+
+
+class Step(NamedTuple):
+    """What to ask next, by index.
+
+    Attributes:
+        checks: To be asked without a guess.
+        direct: To be asked as they are.
+        shortlist: Ascending. The selector makes so many ``picks`` from them.
+        to_go: About how many more answers the bound takes, beside those that are awaited.
+    """
+
+    checks: list[int] = []  # noqa: RUF012
+    direct: list[int] = []  # noqa: RUF012
+    shortlist: np.ndarray = np.empty(0, dtype=np.int64)
+    picks: int = 0
+    to_go: int = 0
+
+
+class _Ranking(NamedTuple):
+    """One of each set of copies, the surest first, with its size and its expected errors."""
+
+    indices: np.ndarray
+    sizes: np.ndarray
+    errors: np.ndarray
+
+    def within(self, mask: np.ndarray) -> "_Ranking":
+        keep = mask[self.indices]
+        return _Ranking(self.indices[keep], self.sizes[keep], self.errors[keep])
+
+    def costs(self, tolerances: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """The expected answers: the checks, and all that lies beyond the last error allowed."""
+        step = 1 + len(self.errors) // _SURVEYED
+        borne = gammaincinv(tolerances[:, None] + 1, _QUANTILES) / rates[:, None]
+        covered = step * np.searchsorted(self.errors.cumsum()[step - 1 :: step], borne)
+        return len(self.errors) - (1 - rates) * covered.mean(axis=1)
+
+
+class BoundPolicy:
+    def __init__(self, bound: ErrorBound, budget: Budget, plan: Plan) -> None:
+        self._bound, self._budget, self._ledger, self._seed = (
+            bound,
+            budget,
+            budget.ledger,
+            derive_seed(plan.seed, "checks"),
+        )
+        self._most_wrong, self._candidates = bound.most_wrong(plan.max_error or 0), plan.candidates
+
+    def step(self, count: int, predict: Predict) -> Step:
+        """At most ``count`` questions. Any lots that they check are stored."""
+        copies, ledger = self._bound.copies, self._ledger
+        is_open = copies.unanswered() & ~copies.among(question.id for question in ledger.pending())
+        ranking: _Ranking | None = None
+        while True:
+            attempts = list(self._bound.attempts(hopefully=True))
+            owed = [c.members.indices[c.unchecked] for c in attempts]
+            checks = list(dict.fromkeys(copies.first[i] for own in owed for i in own if is_open[i]))
+            fitting = (c for c in attempts if c.lot.tolerance is not None)
+            live = next((c for c in [*fitting][::-1] if c.unfound <= self._most_wrong), None)
+            rest, needed = is_open.copy(), int(is_open.sum()) - self._most_wrong
+            if live is not None:
+                rest[live.indices] = False
+                needed = min(needed, int(rest.sum()) + live.unfound - self._most_wrong)
+            if (needed := max(needed, 0)) == 0 and not checks:
+                return Step()
+            if ranking is None:
+                ranking, evidence = self._ranked(is_open, predict, attempts)
+            rest &= ~copies.among(ledger.ids[index] for index in checks)
+            terms, bearable, left, to_go = self._outlook(live, ranking, rest, needed)
+            to_go += len(checks)
+            if checks:
+                return Step(checks=[int(index) for index in checks[:count]], to_go=to_go)
+            room = self._room_before_survey(to_go) if np.isfinite(ranking.errors[0]) else count
+            if room <= 0:
+                self._commit(self._survey(int(is_open.sum())), ranking, predict)
+                continue
+            covered = int(np.searchsorted(left.errors.cumsum(), bearable))
+            if terms is None or evidence < _EVIDENCE or covered < len(left.indices):
+                count = int(min(count, room, needed))
+                return self._least_sure(left, covered * (evidence >= _EVIDENCE), count, to_go)
+            # Half at first, so that those checks can still change the plan for the less sure half.
+            half = int(np.searchsorted(left.errors.cumsum(), bearable / 2))
+            size = half if half * terms.rate >= _FEWEST else len(left.indices)
+            size = min(size, math.ceil(max(count, _FEWEST) / terms.rate))
+            self._commit(terms, _Ranking(*(part[:size] for part in left)), predict)
+
+    def _outlook(
+        self, live: Coverage | None, ranking: _Ranking, rest: np.ndarray, needed: int
+    ) -> tuple[Lot | None, float, _Ranking, int]:
+        """The attempt to follow, if any, the errors it can bear, what it lacks, and the cost."""
+        left = ranking.within(rest)
+        if live is not None and not live.is_spent and (live.lot.unfound or 0) <= self._most_wrong:
+            terms, tolerance = live.lot, (live.lot.tolerance or 0) - live.found
+            cost = left.costs(np.array([tolerance]), np.array([terms.rate]))[0]
+        else:
+            risk = self._bound.next_risk(is_survey=False)
+            rates = check_rate(_TOLERANCES, self._most_wrong, risk)
+            best = int((costs := ranking.costs(_TOLERANCES, rates)).argmin())
+            direct = min(needed, len(left.indices))
+            if (cost := costs[best]) >= direct * (1 if live is None else _RETRY):
+                return None, 0.0, left, direct
+            tolerance, left = int(_TOLERANCES[best]), ranking
+            terms = self._bound.new_attempt(float(rates[best]), risk, tolerance, self._most_wrong)
+        return terms, _CAUTION * (tolerance + 1) / terms.rate, left, math.ceil(min(cost, needed))
+
+    def _least_sure(self, left: _Ranking, covered: int, count: int, to_go: int) -> Step:
+        """Those after ``covered`` would have to be asked anyway, unless the model gets better."""
+        excess, answers = len(left.indices) - covered, len(self._ledger.records.answers)
+        count = min(count, len(left.indices), max(excess // 2, _FEWEST, answers // 20))
+        surer = max(len(left.indices) - max(excess, count), 0)
+        weights = np.sqrt(left.errors) + 1e-9
+        generator = np.random.default_rng([self._seed, len(self._ledger.records.questions)])
+        explored = int(_EXPLORED * count) if np.isfinite(weights).all() else 0
+        drawn = np.argsort(generator.exponential(size=len(weights)) / weights)[:explored]
+        shortlist = np.setdiff1d(left.indices[surer:], left.indices[drawn])
+        if self._candidates is not None and len(shortlist) > (most := max(self._candidates, count)):
+            shortlist = np.sort(generator.choice(shortlist, most, replace=False))
+        return Step([], left.indices[drawn].tolist(), shortlist, count - explored, to_go)
+
+    def _ranked(
+        self, is_open: np.ndarray, predict: Predict, attempts: list[Coverage]
+    ) -> tuple[_Ranking, int]:
+        """With how many tested guesses its chances rest on."""
+        first, task = self._bound.copies.first, self._ledger.task
+        indices = np.flatnonzero(is_open & (first == np.arange(len(first))))
+        sizes, odds = np.bincount(first[is_open])[indices], np.full(len(indices), np.nan)
+        for part, outputs in predict(indices):
+            odds[np.searchsorted(indices, part)] = task.error_odds(outputs).cpu().numpy()
+        confidences, wrong = self._tested_guesses(attempts)
+        intercept, slope = _calibrated(-logit(np.clip(confidences, 1e-6, 1 - 1e-6)), wrong)
+        errors = np.nan_to_num(expit(intercept + slope * odds) * sizes, nan=np.inf)
+        order = np.argsort(errors)
+        return _Ranking(indices[order], sizes[order], errors[order]), len(wrong)
+
+    def _tested_guesses(self, attempts: list[Coverage]) -> tuple[np.ndarray, np.ndarray]:
+        """The confidence of each guess that has met an answer, in order, and if it was wrong."""
+        ledger, guesses = self._ledger, {}
+        for members in (attempt.members for attempt in attempts):
+            for place in np.flatnonzero(members.checked & (members.indices >= 0)):
+                label, confidence = members.table[members.values[place]], members.confidences[place]
+                guesses[ledger.ids[members.indices[place]]] = label, confidence
+        for question in ledger.records.questions:
+            if question.purpose == TRAIN and question.guess is not None:
+                guesses[question.id] = question.guess, question.confidence
+        target = ledger.task.target
+        tested = [
+            (guesses[id_][1], target(guesses[id_][0]) != target(value))
+            for id_, value in ledger.values().items()
+            if id_ in guesses and value is not None
+        ]
+        confidences, wrong = np.array(tested, dtype=float).reshape(-1, 2).T
+        return confidences, wrong
+
+    def _commit(self, terms: Lot, chosen: _Ranking, predict: Predict) -> None:
+        """Every copy is a member, with a coin of its own."""
+        first, task = self._bound.copies.first, self._ledger.task
+        ranks = np.full(len(first), -1)
+        ranks[chosen.indices] = np.arange(len(chosen.indices))
+        values, confidences = np.empty(len(chosen.indices), object), np.zeros(len(chosen.indices))
+        is_known = np.zeros(len(values), dtype=bool)
+        for part, outputs in predict(np.sort(chosen.indices)):
+            decided, confidences[ranks[part]] = task.decide(outputs)
+            values[ranks[part]], is_known[ranks[part]] = np.fromiter(decided, object), True
+        members = np.flatnonzero((ranks[first] >= 0) & is_known[ranks[first]])
+        members = members[np.argsort(ranks[first[members]], kind="stable")]
+        own = ranks[first[members]]
+        self._bound.commit(terms, members, values[own].tolist(), confidences[own], self._seed)
+
+    def _room_before_survey(self, to_go: int) -> float:
+        """How many questions fit in before a budget that can't reach the bound needs its survey."""
+        budget, ledger = self._budget, self._ledger
+        if budget.limit is None:
+            return math.inf
+        room, reserve = budget.room(budget.limit), int(_SURVEY_SHARE * budget.limit)
+        surveys = (lot.spent for lot in ledger.records.lots if lot.spent is not None)
+        is_done = any(spent >= budget.limit - reserve for spent in surveys)
+        return math.inf if is_done or room < _FEWEST or to_go < 1.5 * room else room - reserve
+
+    def _survey(self, size: int) -> Lot:
+        """It aims below the room that is left, since a check that is never asked is an error."""
+        limit = self._budget.limit or 0
+        room, risk = self._budget.room(limit), self._bound.next_risk(is_survey=True)
+        rate = min((room - 2 * math.sqrt(room)) / size, 1.0)
+        return self._bound.new_attempt(rate, risk, None, None)._replace(spent=limit - room)
+
+
+def _calibrated(odds: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
+    """Map the model's log-odds of an error to the true ones. The latest guesses count most."""
+    weights = np.exp(-np.arange(len(odds))[::-1] / max(100, len(odds) / 4))
+
+    def loss(parameters: np.ndarray) -> float:
+        intercept, log_slope = parameters
+        z = intercept + math.exp(log_slope) * odds
+        return weights @ (np.logaddexp(0, z) - wrong * z) + intercept**2 / 8 + 2 * log_slope**2
+
+    intercept, log_slope = minimize(loss, np.zeros(2), bounds=[(-20, 20), (-5, 5)]).x
+    return intercept, math.exp(log_slope)
