@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from al_lightning.data import ActiveDataModule
     from al_lightning.job.job import LabelingJob
     from al_lightning.labels.store import LabelStoreError
+    from al_lightning.models.llm.prior import llm_prior
     from al_lightning.models.saved_model import SavedModel
     from al_lightning.oracles.base import Answer, AwaitingLabels, Oracle
     from al_lightning.oracles.files import FileOracle
@@ -32,6 +33,7 @@ __all__ = [
     "RobustLoss",
     "Round",
     "SavedModel",
+    "llm_prior",
 ]
 
 # Loaded on first use, so that selectors need no Lightning and label files no torch.
@@ -51,6 +53,7 @@ _HOMES = {
     "RobustLoss": "robust",
     "Round": "callbacks",
     "SavedModel": "models.saved_model",
+    "llm_prior": "models.llm.prior",
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features, WordRows
 from al_lightning.job.fixed_features import FixedFeatures
 from al_lightning.labels.records import Shown
+from al_lightning.models.llm.prior import llm_prior
+from al_lightning.sources.class_list import descriptions_by_name
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 from al_lightning.tasks.classes import Classes
@@ -29,6 +32,7 @@ class Inputs:
         labeled: The starting labels by index, each with its annotator. None is a skip.
         content: Gives what the example at an index stands for.
         reading: What a model file needs to read more such data, under the keys of its format.
+        prior: A machine's probabilities for the classes of ``task``.
         names: Gives the features of the classes' names, or None if they say nothing.
     """
 
@@ -42,6 +46,7 @@ class Inputs:
     labeled: dict[int, list[tuple[Value, str | None]]] = field(default_factory=dict)
     content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
+    prior: np.ndarray | None = None
     names: Callable[[Classes], Tensor | None] = lambda _: None
 
     @property
@@ -61,8 +66,10 @@ class Inputs:
         return FixedFeatures(rows, shown=shown, content=self.content)
 
 
-def own_inputs(data: OwnData, device: torch.device, progress: Progress | None) -> Inputs:
-    """Compute the features that aren't in the cache. Unreadable files are left out."""
+def own_inputs(
+    data: OwnData, llm: dict[str, Any], device: torch.device, progress: Progress | None
+) -> Inputs:
+    """Compute the features and the LLM's labels that no cache has. Bad files are left out."""
     source = data.source
     pool, features = source.features(data.pool, device, progress)
     inputs = Inputs(features, data.task, ids=pool.ids, content=pool.content, reading=source.reading)
@@ -74,6 +81,17 @@ def own_inputs(data: OwnData, device: torch.device, progress: Progress | None) -
         if not (known := {at: own for at, own in sorted(test.labels.items()) if own is not None}):
             raise ValueError(f"Every example in {source.test} is skipped. Label some.")
         inputs.test = features[list(known)], list(known.values())
+    inputs.prior = pool.prior
+    if llm["model"] and pool.texts:
+        inputs.prior = llm_prior(
+            pool.texts,
+            inputs.classes.names,
+            descriptions=descriptions_by_name(data.descriptions, inputs.classes),
+            task=data.task.name,
+            features=inputs.pool,
+            progress=progress,
+            **llm,
+        )
     if data.task.has_one_class:
         inputs.names = partial(source.name_features, descriptions=data.descriptions)
     return inputs

@@ -38,6 +38,7 @@ from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
 from al_lightning.job.candidates import usual_candidates
 from al_lightning.models.learner import Learner, round_steps
+from al_lightning.models.machine_labels import for_classes
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget
@@ -104,7 +105,8 @@ def job_messages() -> Iterator[None]:
 def prepare(settings: dict[str, Any], data: OwnData, progress: Progress | None = None) -> Inputs:
     """Compute the features, on the device that the Trainer will use."""
     device = Trainer(logger=False, **_trainer_options(settings)).strategy.root_device
-    return own_inputs(data, device, progress)
+    is_first = getattr(rank_zero_only, "rank", 0) == 0  # the others only read its replies
+    return own_inputs(data, settings["llm"] | ({} if is_first else {"limit": 0}), device, progress)
 
 
 def fit(
@@ -119,14 +121,17 @@ def fit(
     task = inputs.task.with_classes(classes or inputs.classes)
     folder, stop, names = Path(settings["output_dir"]), settings["stop"], inputs.names(task.classes)
     zero_shot = None if names is None else zero_shot_network(inputs.pool, names)
+    prior: Any = None if names is None else name_prior(inputs.pool, names)
+    if inputs.prior is not None:
+        prior = for_classes(inputs.prior, inputs.task, task)
     learning = ActiveLearning(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
         log_examples=settings["log_examples"],
-        pseudo_labels=_pseudo_labels(settings, has_prior=names is not None),
+        pseudo_labels=_pseudo_labels(settings, has_prior=prior is not None and task.has_one_class),
         candidates=_candidates(settings, len(inputs.pool)),
         embed=LearnerModule.embed,
-        prior=None if names is None else name_prior(inputs.pool, names),
+        prior=prior,
         **({} if stop["target"] is None and stop["patience"] is None else stop),
     )
     data = _data_module(inputs, task, oracle, settings["batch_size"])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from al_lightning.cli.settings import has_machine_labels
 from al_lightning.formats.text import FileFaults
 from al_lightning.labels.ids import Ids, content_hash
 from al_lightning.labels.ledger import Ledger
@@ -17,6 +18,7 @@ from al_lightning.oracles.files import read_folder
 from al_lightning.sources import SOURCES, Source
 from al_lightning.sources.base import Listing
 from al_lightning.sources.class_list import current_task, read_descriptions
+from al_lightning.sources.prior_file import read_prior
 from al_lightning.sources.starting_labels import NamedVotes, read_starting_labels
 from al_lightning.tasks import TASKS, Task
 
@@ -53,10 +55,12 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
             "afresh, set another `output_dir`."
         )
     task = current_task(kind, source.classes, records, path)
-    if len(task.classes) < task.fewest_classes and (needs_classes or source.test or source.labels):
+    if len(task.classes) < task.fewest_classes and (
+        needs_classes or source.test or source.labels or has_machine_labels(settings)
+    ):
         example = task.example_classes
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
-    descriptions = read_descriptions(getattr(source, "descriptions", None), task)
+    descriptions = read_descriptions(source.descriptions, task)
     source.reading, votes = metadata.reading, NamedVotes()
     start = source.file("labels") if source.labels else None
     pool, test = source.read(task, output)
@@ -65,6 +69,13 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
     if start:
         labels, votes = read_starting_labels(start, pool, task)
         pool = pool._replace(labels=labels)
+    if isinstance(source.prior, str):
+        pool = pool._replace(prior=read_prior(source, pool, task))
+    if settings["llm"]["model"] and pool.texts is None:
+        raise ValueError(
+            "`llm.model` takes texts and table rows, and these examples are neither. Put a "
+            "machine's labels for them into a file, and give that as `data.prior`."
+        )
     if test is not None:
         pool, test = _kept_apart(source, pool, test, records.asked)
     if not path.exists() and path.parents[1] == Path("outputs", source.file("path").resolve().stem):

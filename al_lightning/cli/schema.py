@@ -6,6 +6,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
+from al_lightning.models.llm.prior import LIMIT, TIMEOUT, WORKERS
 from al_lightning.sources import SOURCES
 
 SIMULATED = "digits", "mnist", "fashion_mnist"
@@ -100,6 +101,19 @@ class Stop:
 
 
 @dataclass
+class Llm:
+    """The arguments of ``llm_prior``."""
+
+    model: str | None = None
+    base_url: str | None = None
+    instructions: str | None = None
+    limit: int = LIMIT
+    workers: int = WORKERS
+    timeout: float = TIMEOUT
+    cache: str = "${output_dir}/llm.db"
+
+
+@dataclass
 class Config:
     defaults: list[Any] = field(
         default_factory=lambda: [
@@ -133,6 +147,7 @@ class Config:
     logger: Logger = MISSING
     trainer: TrainerOptions = field(default_factory=TrainerOptions)
     stop: Stop = field(default_factory=Stop)
+    llm: Llm = field(default_factory=Llm)
     task: str = "classification"
     budget: int = 300
     query_size: int = 20

@@ -11,6 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.cli import schema
+from al_lightning.models.llm.server import check_server
+from al_lightning.models.machine_labels import PRIOR_TASKS
 from al_lightning.sources import SOURCES
 from al_lightning.tasks import TASKS, Task
 
@@ -82,12 +84,39 @@ def check_values(settings: dict[str, Any]) -> None:
         )
     _check_trainer(settings["trainer"])
     task, stop = _checked_task(settings), settings["stop"]
+    _check_machine_labels(settings)
     if stop["monitor"] in ("test_acc", "estimated_acc"):  # the defaults mean the task's own metric
         stop["monitor"] = stop["monitor"].replace("acc", task.metric)
     if task.lower_is_better and task.metric in stop["monitor"]:
         stop["mode"] = "min"
     if stop["target"] is not None or stop["patience"] is not None:
         _check_stop(stop, task, has_test=data.get("test", True), audit=settings["audit"])
+
+
+def has_machine_labels(settings: dict[str, Any]) -> bool:
+    return bool(settings["llm"]["model"]) or isinstance(settings["data"].get("prior"), str)
+
+
+def _check_machine_labels(settings: dict[str, Any]) -> None:
+    llm, data = settings["llm"], settings["data"]
+    if not isinstance(prior := data.get("prior", True), bool | str):
+        raise ValueError(f"`data.prior` takes true, false or the path of a file, got {prior!r}.")
+    if has_machine_labels(settings) and settings["task"] not in PRIOR_TASKS:
+        raise ValueError(
+            f"`llm.model` and `data.prior` are for {' and '.join(PRIOR_TASKS)}, and this is "
+            f"{settings['task']}. Leave them out."
+        )
+    if not llm["model"]:
+        if llm["base_url"] or llm["instructions"]:
+            raise ValueError("Name the LLM that is to be asked, as `llm.model=...`.")
+        return
+    if "path" not in data:
+        raise ValueError("`llm.model` needs data of your own, as in `data=csv data.path=t.csv`.")
+    if isinstance(prior, str):
+        raise ValueError("`llm.model` and `data.prior=FILE` both give the prior. Leave one out.")
+    check_count("llm.limit", llm["limit"], minimum=0)
+    check_count("llm.workers", llm["workers"])
+    check_server(llm["base_url"])
 
 
 def _check_trainer(options: dict[str, Any]) -> None:
@@ -113,7 +142,13 @@ def _checked_task(settings: dict[str, Any]) -> Task:
         if settings["loss"] != schema.PLAIN_LOSS:
             raise ValueError(f"`task={name}` has a loss of its own. Leave `loss` out.")
     options = {key: settings[key] is True for key in ("pseudo_labels", "relabel")}
-    task.check_options(**options, prior=data.get("descriptions"))
+    task.check_options(**options, prior=None)
+    reads_names = task.has_one_class and "backbone" in data
+    if data.get("descriptions") and not (reads_names or settings["llm"]["model"]):
+        raise ValueError(
+            "`data.descriptions` is for `llm.model`, or for images and texts with one class each. "
+            "Leave it out."
+        )
     return task
 
 

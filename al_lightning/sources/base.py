@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from al_lightning._strings import Mapped
+from al_lightning.sources.class_list import descriptions_by_name
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 
@@ -33,6 +34,8 @@ class Listing(NamedTuple):
         labels: Those that the file gives, by position, with classes by identity.
         content: Gives what an answer about the example at a position belongs to.
         rows: Their features, unless a backbone is to compute those.
+        texts: What an LLM may be sent of each, if anything.
+        prior: A machine's probabilities for each one's classes.
     """
 
     ids: Sequence[str]
@@ -40,16 +43,29 @@ class Listing(NamedTuple):
     labels: dict[int, Value]
     content: Callable[[int], str | bytes]
     rows: Any = None
+    texts: Sequence[str] | None = None
+    prior: np.ndarray | None = None
 
     def only(self, positions: Sequence[int]) -> Listing:
         """The examples at ``positions``, in that order."""
         old = self.labels
         labels = {new: old[at] for new, at in enumerate(positions) if at in old} if old else {}
-        ids, shown = (Mapped(each.__getitem__, positions) for each in (self.ids, self.shown))
         rows = self.rows
         if rows is not None:
             rows = rows.only(positions) if hasattr(rows, "only") else rows[positions]
-        return Listing(ids, shown, labels, lambda at: self.content(positions[at]), rows)
+
+        def some(column: Sequence[str]) -> Sequence[str]:
+            return Mapped(column.__getitem__, positions)
+
+        return Listing(
+            some(self.ids),
+            some(self.shown),
+            labels,
+            lambda at: self.content(positions[at]),
+            rows,
+            self.texts and some(self.texts),
+            None if self.prior is None else self.prior[positions],
+        )
 
 
 class Piece(NamedTuple):
@@ -79,6 +95,8 @@ class Source(ABC):
     labels: str | None = None
     test: str | None = None
     answers: str = "${output_dir}/labels"
+    prior: Any = True
+    descriptions: Any = None
 
     def __post_init__(self) -> None:
         self.reading: dict[str, Any] = {}
@@ -134,8 +152,6 @@ class BackboneSource(Source):
 
     backbone: str = "???"
     cache: str = "${output_dir}/features.db"
-    prior: bool = True
-    descriptions: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -167,10 +183,7 @@ class BackboneSource(Source):
 
         if not self.prior or self._encoder is None:
             return None
-        described: dict[str, str] = {}
-        for identity, text in descriptions.items():  # merged classes have several
-            name = classes.names[classes.number(identity)]
-            described[name] = f"{described[name]}; {text}" if name in described else text
+        described = descriptions_by_name(descriptions, classes)
         tower: Encoder | None = self._encoder.text_tower()
         texts = class_texts(classes.names, described, for_images=self.shows_files)
         if tower is not None and texts is not None:

@@ -11,7 +11,7 @@ from al_lightning.formats.tables import column_name, find_header, read_table
 from al_lightning.formats.text import FileFaults, ForeignFile, read_lines
 from al_lightning.labels.records import Records
 from al_lightning.labels.store import LabelStoreError
-from al_lightning.tasks import Task
+from al_lightning.tasks import Classification, Task
 from al_lightning.tasks.classes import Classes, class_names
 
 _MAX_BYTES = 10_000_000
@@ -60,12 +60,20 @@ def read_descriptions(given: Any, task: Task) -> dict[int, str]:
     descriptions = {}
     for place, name, description in entries:
         try:
-            identity = task.read(str(name))
+            identity = Classification(task.classes).read(str(name))
         except ValueError as fault:
             raise ValueError(f"{place}: {fault}.") from None
         if identity is not None and description:
             descriptions[identity] = " ".join(str(description).split())
     return descriptions
+
+
+def descriptions_by_name(descriptions: dict[int, str], classes: Classes) -> dict[str, str]:
+    described: dict[str, str] = {}
+    for identity, text in descriptions.items():  # merged classes have several
+        name = classes.names[classes.number(identity)]
+        described[name] = f"{described[name]}; {text}" if name in described else text
+    return described
 
 
 def read_names(given: Any, fewest: int) -> list[str]:

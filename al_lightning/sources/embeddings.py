@@ -45,7 +45,8 @@ class Embeddings(RowSource):
             return Path(shown[at]).read_bytes() if self.shows_files else shown[at]
 
         names = shown or ids or self._row_names(numbers)
-        pool = Listing(ids or compact(numbers), names, labels, content, rows)
+        texts = None if self.shows_files else shown
+        pool = Listing(ids or compact(numbers), names, labels, content, rows, texts)
         if not self.test:
             return pool, None
         others, _, labels = self._rows(task, "test", "test_table")

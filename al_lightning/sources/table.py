@@ -67,6 +67,7 @@ class TableRows(RowSource):
             labels,
             content,
             features(cells, mark),
+            texts=row_texts(cells.without(ignored)),
         )
         if not self.test:
             return pool, None

@@ -82,7 +82,8 @@ class Texts(RowSource, BackboneSource):
                 *(f"{path}, row {rows[at]}: {problems[at]}." for at in sorted(problems))
             )
         order = pc.sort_indices(ids.array).to_numpy().astype(np.int64)  # so that no order counts
-        return Listing(ids, texts, labels, texts.__getitem__).only(order[is_first[order]].data)
+        every = Listing(ids, texts, labels, texts.__getitem__, texts=texts)
+        return every.only(order[is_first[order]].data)
 
     @override
     def pieces(self, task: Task, device: str | None) -> Iterator[Piece]:
