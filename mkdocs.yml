@@ -43,6 +43,7 @@ nav:
       - job.md
       - labelling-page.md
       - labelling.md
+      - llm.md
       - pseudo-labels.md
       - noisy-labels.md
       - accuracy.md

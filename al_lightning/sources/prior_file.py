@@ -1,5 +1,6 @@
 """``data.prior=FILE``: a machine's labels. They are evidence, and never enter the store."""
 
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -94,7 +95,7 @@ def _row_reader(table: Table, task: Task) -> Callable[[_Row], np.ndarray | None]
     """Gives a row's probabilities, or None if it says nothing."""
     columns = _class_columns(table, task)
     label = next((name for name in _LABELS if name in table.columns), None)
-    has_all = len({*columns.values()}) == len(task.classes)
+    lacking = [name for k, name in enumerate(task.classes.names) if k not in columns.values()]
     numbers = (table.columns[name] for name in [*columns, "confidence"] if name in table.columns)
     mark = decimal_mark(numbers, table.separator) if table.separator else "."
 
@@ -105,15 +106,16 @@ def _row_reader(table: Table, task: Task) -> Callable[[_Row], np.ndarray | None]
         stated = _share(confidence, "confidence", mark)
         return label_row(task, task.target(value), 1.0 if stated is None else stated)
 
-    if label and not has_all:
+    if label and lacking:
         return lambda row: labelled(row[label], row.get("confidence", ""))
     # A class that was added after the file was written has no column, but nothing is misspelt.
-    if not has_all and (not columns or table.columns.keys() - {*columns, ""}):
-        lacking = [name for k, name in enumerate(task.classes.names) if k not in columns.values()]
+    if lacking and (not columns or table.columns.keys() - {*columns, ""}):
         raise FileFaults(
             f"{table.source}: a prior needs the column 'label', or one for each class. The header "
             f"row has {[*table.columns]!s:.300}, and lacks {lacking!s:.300}."
         )
+    if lacking:
+        warnings.warn(f"{table.source} has no column for {lacking!s:.300}.", stacklevel=2)
     return lambda row: _spread(row, columns, task, mark)
 
 
@@ -139,6 +141,9 @@ def _spread(row: _Row, columns: dict[str, int], task: Task, mark: str) -> np.nda
     shares = [_share(row[name], name, mark) for name in columns]
     if all(share is None for share in shares):
         return None
+    for name, share in zip(columns, shares, strict=True):
+        if share is None and row[name].strip():
+            raise ValueError(f"the column {name!r} holds {row[name]!r}. Give it a number")
     given = np.bincount([*columns.values()], [own or 0 for own in shares], len(task.classes))
     if not task.has_one_class:
         return given.clip(max=1)

@@ -42,7 +42,8 @@ def test_a_column_for_each_class():
     content = "id,Dog,cat,label\na,0.2,0.6,cat\n007,1,,dog\nc,,,\n"
     same(read(content), [[0.75, 0.25], [0, 1], NOTHING, NOTHING])
     same(read(content, "multilabel"), [[0.6, 0.2], [0, 1], NOTHING, NOTHING])
-    same(read("id,cat,dog\na,TRUE,FALSE\n", classes=["cat", "dog", "added"])[0], [1, 0, 0])
+    with pytest.warns(UserWarning, match="no column for .'added'"):
+        same(read("id,cat,dog\na,TRUE,FALSE\n", classes=["cat", "dog", "added"])[0], [1, 0, 0])
 
 
 def test_several_classes():
@@ -65,6 +66,7 @@ def test_texts_stand_in_for_ids():
         ("id,label,confidence\na,cat,85\n", "from 0 to 1, such as 0.85 or 85%, not '85'"),
         ("id,label,confidence\na,cat,high\n", "from 0 to 1"),
         ("id,cat,dgo\na,1,0\n", r"lacks \['dog'\]"),
+        ("id,cat,dog\na,#DIV/0!,0.2\n", "the column 'cat' holds '#DIV/0!'"),
         ("id,llm_label\na,cat\n", "needs the column 'label'"),
         ("label\ncat\n", "the column 'id' is missing"),
         ("text,label\nfive,cat\n", "no text 'five'"),
