@@ -63,7 +63,7 @@ class RoundReset:
                 cleanup.enter_context(overridden(callback, name, hook))
         link = self._trainer.datamodule.al_link  # type: ignore[attr-defined]
         for finder in self._all(callbacks.LearningRateFinder):
-            if link.oracle is not None and not link.job().training_labels():
+            if link.oracle is not None and not link.snapshot().training_labels():
                 internals.keep_learning_rate(finder, cleanup)
                 _warn(
                     "There are no labels yet, and a search on made-up ones means nothing, so the "

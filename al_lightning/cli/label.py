@@ -148,7 +148,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, plan: Plan) 
             _ask_until_there_are_classes(people.store, plan, inputs, page)
         while True:
             ledger.refresh()
-            classes = ledger.task.classes
+            classes, seen = ledger.task.classes, len(ledger.records.answers)
             try:
                 fit(settings, inputs, oracle=people, classes=classes)
             except LabelStoreError:  # the classes may have changed before the fit could begin
@@ -159,7 +159,7 @@ def _work(settings: Settings, data: OwnData, people: BrowserOracle, plan: Plan) 
             if ledger.task.classes.identities == classes.identities:
                 page.tell(is_trained=True, activity=None, share=None)
                 print(f"Results are in {settings['output_dir']}. To close the page, press Ctrl-C.")
-                _wait_for_changes(ledger, classes.names)
+                _wait_for_changes(ledger, classes.names, seen)
 
 
 def _ask_until_there_are_classes(path: Path, plan: Plan, inputs: Inputs, page: PageServer) -> None:
@@ -187,10 +187,14 @@ def _ask_until_there_are_classes(path: Path, plan: Plan, inputs: Inputs, page: P
             time.sleep(_POLL_SECONDS)
 
 
-def _wait_for_changes(ledger: Ledger, names: list[str]) -> None:
-    """Return once the job is no longer as the last round found it, and people have paused."""
+def _wait_for_changes(ledger: Ledger, names: list[str], seen: int) -> None:
+    """Return once the job is no longer as the last round found it, and people have paused.
+
+    The fit has ``seen`` the answers that it began with, also those for which no round was due.
+    """
     last = max(ledger.records.rounds, default=-1)
-    before = latest = sum(answer.round <= last for answer in ledger.records.answers), names
+    seen = max(seen, sum(answer.round <= last for answer in ledger.records.answers))
+    before = latest = seen, names
     since = time.monotonic()
     while latest == before or time.monotonic() - since < _QUIET_SECONDS:
         time.sleep(_POLL_SECONDS)

@@ -196,7 +196,7 @@ def _history(ledger: Ledger, cell: Cell) -> Rows:
 
 
 def _suspects(ledger: Ledger, _: Cell) -> Rows:
-    """The last round's suspects, less those that someone has corrected already."""
+    """The last round's whole ranking, less the labels that someone has corrected already."""
     records, values, spell = ledger.records, ledger.values(), ledger.task.spell
     if not ledger.task.has_one_class:
         raise ValueError(
@@ -204,7 +204,11 @@ def _suspects(ledger: Ledger, _: Cell) -> Rows:
         )
     if not records.rounds:
         raise ValueError("No round has been trained, so no label is suspect yet. Run one first.")
-    suspects = [(suspect, ledger.shown(suspect.id)) for suspect in ledger.suspects()]
+    suspects = [
+        (suspect, ledger.shown(suspect.id))
+        for suspect in records.rounds[max(records.rounds)].suspects
+        if values.get(suspect.id) is not None and suspect.id not in ledger.tally().corrected
+    ]
     column = "file" if any(shown.file for _, shown in suspects) else "text"
     return ("id", "label", column, "current", "guess", "score"), [
         (id_, "", shown.file or shown.text, spell(values[id_]), spell(guess), round(score, 4))

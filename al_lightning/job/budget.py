@@ -84,7 +84,7 @@ def check_plan(plan: Plan, ledger: Ledger) -> None:
             f"The budget of {budget} labels is larger than the pool of {available}. The run will "
             "stop when the pool is empty."
         )
-    elif budget < labeled:
+    elif budget < labeled - len(ledger.tally().corrected):  # a skip may have been put right
         _warn(
             f"The budget of {budget} counts all labels, and there are {labeled} already. They are "
             "all trained on, and none is bought."

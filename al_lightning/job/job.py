@@ -437,7 +437,9 @@ class LabelingJob:
             metrics["error_bound"] = bound
         if ledger.path:  # for the page
             ledger.set_metadata(lookalikes=review.lookalikes(view, labels))
-        suspects = review.suspects(view, labels, round_)
+        # A job with an error bound has many rounds, and takes every answer as right until its end.
+        is_early = bound is not None and not self.is_stopped and self.budget.left() > 0
+        suspects = [] if is_early else review.suspects(view, labels, round_)
         ledger.record_round(RoundRecord(round_, len(labels), metrics, suspects))
 
     def apply_stop_rule(self, round_: int) -> str | None:

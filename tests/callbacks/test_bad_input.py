@@ -78,7 +78,7 @@ def test_targets_beyond_the_logits():
         ([0, 1], ValueError, "returned 2 labels for 3 indices", 0),
         ({0: 1}, TypeError, "one label per index", 0),
         (None, TypeError, "one label per index", 0),
-        ([0, 3, 1], ValueError, "unknown class.*3 is not a class number from 0 to 2", 2),
+        ([0, 3, 1], ValueError, "bad label.*3 is not a class number from 0 to 2", 2),
         ([0.5, "dog", -1], ValueError, "0.5 is not.*'dog' is not.*-1 is not", 0),
     ],
 )

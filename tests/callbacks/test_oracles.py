@@ -66,7 +66,7 @@ def test_an_answer_that_nobody_asked_for_is_refused_and_the_others_are_kept():
 @pytest.mark.parametrize("start", [{}, {0: 0, 1: 1}])
 def test_an_oracle_that_only_skips_is_stopped_and_its_skips_can_be_reopened(start):
     data, broken = {"store": "labels.db", "labeled": start}, kit.Oracle(skips=range(90))
-    with pytest.raises(RuntimeError, match=r"skipped all 18 .* reopen labels\.db"):
+    with pytest.raises(RuntimeError, match=r"skipped all 18 .* reopen \S*labels\.db"):
         Run(data=data | {"oracle": broken}).fit()
     assert module(**data).skipped_indices == broken.asked
     call("labels reopen labels.db")

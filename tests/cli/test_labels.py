@@ -64,7 +64,7 @@ def test_status_shows_annotators_and_disputes(capsys):
     said = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert {"30 - - (no name)", "1 0% - 3"} <= {*said}
     assert [line.split()[::2] for line in said if line.endswith(" 2.0 1")] == [["2", "2.0"]]
-    assert said[-2].startswith("In dispute: 1.")
+    assert "In dispute: 1" in said
     assert said[-1] == f"@51 counts as {CLASSES[stored()[51]]}: dog by 1, 2; cat by 3"
     call("labels correct labels.db @51 dog")
     call("labels status .")

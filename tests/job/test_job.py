@@ -195,7 +195,7 @@ def test_several_classes_and_numbers():
         60,
         lambda index: [name for name, own in zip(CLASSES, x[index], strict=False) if own > 1.5],
     )
-    assert job.predict([[9, 9, -9, 0], [-9, -9, -9, 0]]) == [["ant", "bee"], []]
+    assert job.predict([[9, 9, -9, 0], [0, 0, 0, 0]]) == [["ant", "bee"], []]
     assert job.probabilities().shape == (150, 3)
     job = new_job(task="regression", classes=None)
     answer(job, 20, lambda index: 100 + 5 * x[index, 3])

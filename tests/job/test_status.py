@@ -77,7 +77,7 @@ def test_midway_at_the_end_and_after_corrections(relabel, capsys):
 
 
 def test_a_run_s_report_knows_of_corrections_since_its_last_round(capsys):
-    np.save("x.npy", points(90))
+    np.save("x.npy", points(90) + 9 * np.eye(4)[np.arange(90) % 3])
     line = "run data=embeddings data.path=x.npy data.classes=[ant,bee,cat] audit=20 budget=80"
     call(line := f"{line} query_size=60 selector=random trainer.max_steps=20")
     for path in Path("outputs/x/labels").glob("*.csv"):

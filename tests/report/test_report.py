@@ -1,5 +1,6 @@
 """The report, as a real browser shows it."""
 
+from al_lightning.job.status import Status
 import html
 import json
 import os
@@ -52,7 +53,8 @@ def write_run(selector, seed, accuracies, **settings):
     folder = Path("sweep", f"{selector}{seed}{len(settings)}")
     rows = [record.Row(n, 10 * n + 10, 10, {"test_acc": a}) for n, a in enumerate(accuracies)]
     settings |= {"selector": {"_target_": f"al_lightning.selectors.{selector}"}, "seed": seed}
-    record.write(record.Run(folder, settings, {HOSTILE: 7, "=1+1": 0}, rows))
+    status = Status(labeled=rows[-1].labeled, class_counts={HOSTILE: 7, "=1+1": 0})
+    record.write(record.Run(folder, settings, status, rows))
     example = record.Example(HOSTILE, HOSTILE, "=1+1", HOSTILE, None)
     record.write_examples(folder, 0, [example], [example])
 
@@ -115,7 +117,7 @@ def test_a_script_s_run_gets_the_report_from_its_store(named):
     assert "<th>Validation accuracy</th>" in page
     assert f"<td>{last['val_acc']:.1%}</td>" in page
     assert f"<b>{last['estimated_acc']:.1%}</b>" in page
-    assert page.count("data:image/webp") == 18 + 6 + 12 + 18
+    assert page.count("data:image/webp") == 18  # the picks, of which none looks wrong
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
         person.label(truth)
         assert person.sync()["lists"]["revisit"] > 0
         before = max(stored(STORE).records.rounds), MODEL.stat().st_mtime_ns
-        skipped = next(id_ for id_, value in stored(STORE).values().items() if value is None)
+        values, audit = stored(STORE).values(), stored(STORE).records.audit
+        skipped = next(id_ for id_ in values if values[id_] is None and id_ not in audit)
         person.post("classes", {"action": "rename", "names": ["c", "see"]})
         person.sync(reply(skipped, 2, "correction"))
         until(lambda: max(stored(STORE).records.rounds) > before[0])
@@ -95,7 +96,7 @@ def test_the_first_command_in_the_docs(run_beside):
         f"{command} data.backbone=encoder budget=8 trainer.max_steps=5",
         lambda person: (person.label(lambda id_: int(Path(id_).stem) % 2), person.sync()),
     )
-    assert "with a larger budget" in last["status"]["ending"]
+    assert "For more questions, raise it" in last["status"]["ending"]
     assert sorted(question["purpose"] for question in seen) == ["audit"] * 2 + ["train"] * 6
     assert SavedModel("outputs/photos/model.pt").classes == ["cat", "dog"]
 

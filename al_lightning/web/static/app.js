@@ -4,7 +4,7 @@
 
 import { ClassesView } from "./classes.js";
 import { Connection } from "./connection.js";
-import { byId, number, plural, toast } from "./dom.js";
+import { bound, byId, number, plural, toast } from "./dom.js";
 import { editorOf } from "./editors.js";
 import { LabelView } from "./label.js";
 import { ProgressView, measure } from "./progress.js";
@@ -64,10 +64,12 @@ function drawFrame() {
   document.title = status.title ? `${status.title} · al-lightning` : "al-lightning";
   const unit = job.counts_answers ? "answer" : "label";
   say("count", budget ? `${number(spent)} of ${plural(budget, unit)}` : plural(spent, unit));
-  byId("budget").value = budget ? spent / budget : 0;
+  const end = Math.min(budget ?? Infinity, spent + (job.to_go ?? Infinity));
+  byId("budget").value = end ? spent / end : 0;
   const { title, format, range } = measure(job.metric);
   const interval = latest?.low == null ? "" : ` (${range(latest)})`;
-  say("measure", latest ? `${title} ${format(latest.value)}${interval}` : "");
+  const toGo = job.to_go ? `About ${plural(job.to_go, "answer")} to go` : "";
+  say("measure", job.to_go === 0 ? `At most ${bound(job.error_bound)} wrong` : toGo || (latest ? `${title} ${format(latest.value)}${interval}` : ""));
   say("activity", (!fault && status.activity) || "");
   const toReview = job.lists.disputes + job.lists.revisit + job.lists.suspects;
   byId("to-review").hidden = !toReview;
