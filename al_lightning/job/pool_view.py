@@ -85,7 +85,8 @@ class PoolView:
     @property
     def is_outdated(self) -> bool:
         """Whether classes have been added or merged since the model was made."""
-        return self.ledger.task.classes.identities != self.task.classes.identities
+        now, then = self.ledger.task, self.task
+        return (now.name, now.classes.identities) != (then.name, then.classes.identities)
 
     def set_trained(self, round_: int, labels: Mapping[int, Target], seed: int) -> None:
         self.trained_on, self.seconds, self._dropout_seed = labels, 0.0, seed

@@ -99,7 +99,10 @@ def _picks(
     """Rows of ``embedding``, and their scores."""
     ledger = view.ledger
     pending = [ledger.ids.index(question.id) for question in ledger.pending()]
-    pool = view.pool(embedding, ledger.training_labels(), pending)
+    if view.is_outdated:  # the labels may not fit the model, so they are only kept away from
+        pool = view.pool(embedding, {}, [*pending, *ledger.training_labels()])
+    else:
+        pool = view.pool(embedding, ledger.training_labels(), pending)
     if not (size := min(count, len(pool.unlabeled))):
         return [], []
     if not view.scope.is_whole:

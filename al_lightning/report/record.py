@@ -158,7 +158,7 @@ def _from_files(path: Path) -> Run:
     fields["annotators"] = [Annotator(*row) for row in fields.get("annotators", ())]
     fields["curve"] = [CurvePoint(*point) for point in fields.get("curve", ())]
     run = Run(folder, saved["settings"], Status(**fields), rounds, saved.get("disputes", ()))
-    if (answers := run.settings["data"].get("answers")) is None:
+    if (answers := run.settings.get("data", {}).get("answers")) is None:
         return run
     is_inside = Path(answers).parent == Path(run.settings["output_dir"])
     store = (folder / Path(answers).name if is_inside else Path(answers).expanduser()) / STORE_NAME

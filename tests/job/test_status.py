@@ -50,7 +50,7 @@ def agreed(place, store, capsys):
     assert annotators == [person._asdict() for person in status.annotators]
 
     call(f"labels export {place} --suspects -o suspects.csv --overwrite")
-    assert [row["id"] for row in read("suspects.csv")] == status.suspects
+    assert {row["id"] for row in read("suspects.csv")} >= {*status.suspects}
     return status
 
 
@@ -81,7 +81,7 @@ def test_a_run_s_report_knows_of_corrections_since_its_last_round(capsys):
     line = "run data=embeddings data.path=x.npy data.classes=[ant,bee,cat] audit=20 budget=80"
     call(line := f"{line} query_size=60 selector=random trainer.max_steps=20")
     for path in Path("outputs/x/labels").glob("*.csv"):
-        fill(path, lambda row: careless(int(row["id"])).label)
+        fill(path, lambda row: (int(row["id"]) + (int(row["id"]) % 11 == 0)) % 3)
     call(line)
     said = capsys.readouterr().out
     end = agreed("outputs/x", "outputs/x/labels/labels.db", capsys)

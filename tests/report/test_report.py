@@ -1,6 +1,5 @@
 """The report, as a real browser shows it."""
 
-from al_lightning.job.status import Status
 import html
 import json
 import os
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from al_lightning.job.status import Status
 from al_lightning.report import record
 from al_lightning.report.curves import grouped, savings
 from tests.callbacks.test_round_log import OnPictures, pictures

@@ -5,6 +5,7 @@ import csv
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
@@ -37,18 +38,22 @@ def run_beside(monkeypatch):
     monkeypatch.setattr(label, "_QUIET_SECONDS", 0.1)
 
     def run(command, work):
-        links = []
+        links, ended = [], Event()
         monkeypatch.setattr(oracle, "_open_in_browser", links.append)
 
         def visit():
             try:
                 return work(Person(poster(until(lambda: links)[0])))
             finally:
-                _thread.interrupt_main()
+                if not ended.is_set():
+                    _thread.interrupt_main()
 
         with ThreadPoolExecutor() as threads:
             visitor = threads.submit(visit)
-            call(command)
+            try:
+                call(command)
+            finally:
+                ended.set()  # or its error would be lost under the interrupt
             return visitor.result()
 
     return run

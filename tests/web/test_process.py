@@ -18,7 +18,7 @@ def test_a_killed_server_returns_on_its_link_with_its_status_and_leases(tmp_path
         first.sync(answer := reply("e0", 1))
         page.process.kill()
         page.process.wait()
-        assert second.sync()["status"] == {"title": "pets"}
+        assert second.sync()["status"] == {"title": "pets", "ending": None}
         first.sync(answer)
         assert (first.ids, second.ids) == (["e1", "e2", "e3"], ["e4", "e5", "e6"])
         until(lambda: page.needed == 6)
