@@ -23,12 +23,11 @@ Predict = Callable[[np.ndarray], Iterable[Piece]]
 _TOLERANCES = np.unique(np.geomspace(1, 200, 24).round()) - 1
 _QUANTILES = (np.arange(9) + 0.5) / 9
 _EVIDENCE = 30  # tested guesses, before the model's confidence is relied on
-_EXPLORED = 0.2  # of a query, drawn from all the rest to learn how often surer guesses are wrong
-_CAUTION = 0.8  # the share of the errors that an attempt can bear, which it is given at first
+_EXPLORED = 0.4  # of a query, drawn from all the rest to learn how often surer guesses are wrong
+_LEARNING = 0.5  # the model's errors are taken to fall as this power of the answers
 _RETRY = 0.8  # another attempt must promise to cost at most this share of asking about the rest
 _SURVEY_SHARE = 0.25  # of a budget that is too small, kept to show what has been reached
 _FEWEST = 10  # questions that are worth a query
-_SURVEYED = 20_000  # examples that stand for the rest when costs are compared
 
 
 class Step(NamedTuple):
@@ -59,12 +58,37 @@ class _Ranking(NamedTuple):
         keep = mask[self.indices]
         return _Ranking(self.indices[keep], self.sizes[keep], self.errors[keep])
 
-    def costs(self, tolerances: np.ndarray, rates: np.ndarray) -> np.ndarray:
-        """The expected answers: the checks, and all that lies beyond the last error allowed."""
-        step = 1 + len(self.errors) // _SURVEYED
+    def cheapest(
+        self, tolerances: np.ndarray, rates: np.ndarray, answers: int
+    ) -> tuple[int, int, int]:
+        """The best of these terms, how many to ask about before any check, and the expected cost.
+
+        That is the checks, and all that lies beyond the last error allowed.
+        """
+        size = len(self.errors)
+        first = np.append(0, np.geomspace(_FEWEST, max(size, _FEWEST), 32)).astype(int)
+        gains = (1 + first / max(answers, 1)) ** _LEARNING
         borne = gammaincinv(tolerances[:, None] + 1, _QUANTILES) / rates[:, None]
-        covered = step * np.searchsorted(self.errors.cumsum()[step - 1 :: step], borne)
-        return len(self.errors) - (1 - rates) * covered.mean(axis=1)
+        reach = np.searchsorted(self.errors.cumsum(), borne * gains[:, None, None])
+        covered = np.minimum(reach, (size - first).clip(0)[:, None, None]).mean(axis=2)
+        costs = size - (1 - rates) * covered  # [first, terms]
+        row, best = np.unravel_index(costs.argmin(), costs.shape)
+        return int(best), int(first[row]), math.ceil(costs[row, best])
+
+
+class _Outlook(NamedTuple):
+    """The attempt to follow, if one pays, with the errors that its checks may still find.
+
+    Attributes:
+        left: What it has yet to cover.
+        first: How many of the least sure to ask about before that.
+    """
+
+    terms: Lot | None
+    tolerance: int
+    left: _Ranking
+    first: int
+    cost: int
 
 
 class BoundPolicy:
@@ -97,47 +121,46 @@ class BoundPolicy:
             if ranking is None:
                 ranking, evidence = self._ranked(is_open, predict, attempts)
             rest &= ~copies.among(ledger.ids[index] for index in checks)
-            terms, bearable, left, to_go = self._outlook(live, ranking, rest, needed)
-            to_go += len(checks)
+            terms, tolerance, left, first, cost = self._outlook(live, ranking, rest, needed)
+            to_go = min(cost, needed) + len(checks)
             if checks:
                 return Step(checks=[int(index) for index in checks[:count]], to_go=to_go)
             room = self._room_before_survey(to_go) if np.isfinite(ranking.errors[0]) else count
             if room <= 0:
                 self._commit(self._survey(int(is_open.sum())), ranking, predict)
                 continue
-            covered = int(np.searchsorted(left.errors.cumsum(), bearable))
-            if terms is None or evidence < _EVIDENCE or covered < len(left.indices):
-                count = int(min(count, room, needed))
-                return self._least_sure(left, covered * (evidence >= _EVIDENCE), count, to_go)
+            if terms is None or first or evidence < _EVIDENCE or np.isinf(left.errors[-1]):
+                first = max(first, _FEWEST) if evidence >= _EVIDENCE else len(left.indices)
+                return self._least_sure(left, first, int(min(count, room, needed)), to_go)
             # Half at first, so that those checks can still change the plan for the less sure half.
-            half = int(np.searchsorted(left.errors.cumsum(), bearable / 2))
+            half = int(np.searchsorted(left.errors.cumsum(), (tolerance + 1) / terms.rate / 2))
             size = half if half * terms.rate >= _FEWEST else len(left.indices)
             size = min(size, math.ceil(max(count, _FEWEST) / terms.rate))
             self._commit(terms, _Ranking(*(part[:size] for part in left)), predict)
 
     def _outlook(
         self, live: Coverage | None, ranking: _Ranking, rest: np.ndarray, needed: int
-    ) -> tuple[Lot | None, float, _Ranking, int]:
-        """The attempt to follow, if any, the errors it can bear, what it lacks, and the cost."""
-        left = ranking.within(rest)
+    ) -> _Outlook:
+        left, answers = ranking.within(rest), len(self._ledger.values())
         if live is not None and not live.is_spent and (live.lot.unfound or 0) <= self._most_wrong:
-            terms, tolerance = live.lot, (live.lot.tolerance or 0) - live.found
-            cost = left.costs(np.array([tolerance]), np.array([terms.rate]))[0]
-        else:
-            risk = self._bound.next_risk(is_survey=False)
-            rates = check_rate(_TOLERANCES, self._most_wrong, risk)
-            best = int((costs := ranking.costs(_TOLERANCES, rates)).argmin())
-            direct = min(needed, len(left.indices))
-            if (cost := costs[best]) >= direct * (1 if live is None else _RETRY):
-                return None, 0.0, left, direct
-            tolerance, left = int(_TOLERANCES[best]), ranking
-            terms = self._bound.new_attempt(float(rates[best]), risk, tolerance, self._most_wrong)
-        return terms, _CAUTION * (tolerance + 1) / terms.rate, left, math.ceil(min(cost, needed))
+            tolerance = (live.lot.tolerance or 0) - live.found
+            _, first, cost = left.cheapest(
+                np.array([tolerance]), np.array([live.lot.rate]), answers
+            )
+            return _Outlook(live.lot, tolerance, left, first, cost)
+        risk = self._bound.next_risk(is_survey=False)
+        rates = check_rate(_TOLERANCES, self._most_wrong, risk)
+        best, first, cost = ranking.cheapest(_TOLERANCES, rates, answers)
+        direct = min(needed, len(left.indices))
+        if cost >= direct * (1 if live is None else _RETRY):
+            return _Outlook(None, 0, left, direct, direct)
+        tolerance = int(_TOLERANCES[best])
+        terms = self._bound.new_attempt(float(rates[best]), risk, tolerance, self._most_wrong)
+        return _Outlook(terms, tolerance, ranking, first, cost)
 
-    def _least_sure(self, left: _Ranking, covered: int, count: int, to_go: int) -> Step:
-        """Those after ``covered`` would have to be asked anyway, unless the model gets better."""
-        excess, answers = len(left.indices) - covered, len(self._ledger.records.answers)
-        count = min(count, len(left.indices), max(excess // 2, _FEWEST, answers // 20))
+    def _least_sure(self, left: _Ranking, excess: int, count: int, to_go: int) -> Step:
+        """Half of the ``excess`` at most, since the model may learn the rest from those."""
+        count = min(count, len(left.indices), max(excess // 2, 2 * _FEWEST))
         surer = max(len(left.indices) - max(excess, count), 0)
         weights = np.sqrt(left.errors) + 1e-9
         generator = np.random.default_rng([self._seed, len(self._ledger.records.questions)])
@@ -217,7 +240,7 @@ class BoundPolicy:
 
 def _calibrated(odds: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
     """Map the model's log-odds of an error to the true ones. The latest guesses count most."""
-    weights = np.exp(-np.arange(len(odds))[::-1] / max(100, len(odds) / 4))
+    weights = np.exp(-np.arange(len(odds))[::-1] / max(100, len(odds) / 7))
 
     def loss(parameters: np.ndarray) -> float:
         intercept, log_slope = parameters
