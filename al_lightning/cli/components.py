@@ -6,6 +6,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from al_lightning.cli.own_data import OwnData
+from al_lightning.cli.settings import least_query
 
 
 def component(options: dict[str, Any]) -> Any:
@@ -28,7 +29,7 @@ def check_components(settings: dict[str, Any], data: OwnData | None) -> None:
         selector.check_task(settings["task"])
     if data is not None and hasattr(selector, "check_limits"):
         size = len(data.pool.ids)
-        labels = min(settings["budget"], size)
+        labels = min(settings["budget"] or size, size)
         if (room := labels - len(data.pool.labels)) > 0:
-            query_size = min(settings["query_size"], room)
+            query_size = min(least_query(settings), room)
             selector.check_limits(labels=labels, query_size=query_size, pool_size=size)

@@ -1,6 +1,6 @@
 """What a job learns from, as tensors in memory or as rows on disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -33,6 +33,7 @@ class Inputs:
         content: Gives what the example at an index stands for.
         reading: What a model file needs to read more such data, under the keys of its format.
         prior: A machine's probabilities for the classes of ``task``.
+        columns: The user's own, for ``dataset.csv``.
         names: Gives the features of the classes' names, or None if they say nothing.
     """
 
@@ -47,6 +48,7 @@ class Inputs:
     content: Callable[[int], str | bytes] | None = None
     reading: dict[str, Any] = field(default_factory=dict)
     prior: np.ndarray | None = None
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     names: Callable[[Classes], Tensor | None] = lambda _: None
 
     @property
@@ -81,7 +83,7 @@ def own_inputs(
         if not (known := {at: own for at, own in sorted(test.labels.items()) if own is not None}):
             raise ValueError(f"Every example in {source.test} is skipped. Label some.")
         inputs.test = features[list(known)], list(known.values())
-    inputs.prior = pool.prior
+    inputs.prior, inputs.columns = pool.prior, pool.columns
     if llm["model"] and pool.texts:
         inputs.prior = llm_prior(
             pool.texts,
@@ -92,6 +94,6 @@ def own_inputs(
             progress=progress,
             **llm,
         )
-    if data.task.has_one_class:
+    if data.task.has_one_class and inputs.prior is None:
         inputs.names = partial(source.name_features, descriptions=data.descriptions)
     return inputs

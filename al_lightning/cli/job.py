@@ -31,8 +31,9 @@ from al_lightning.cli.inputs import Inputs, own_inputs
 from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
-from al_lightning.cli.recording import RunRecorder
+from al_lightning.cli.recording import DatasetWriter, RunRecorder
 from al_lightning.cli.schema import PLAIN_LOSS
+from al_lightning.cli.settings import least_query
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
@@ -127,6 +128,7 @@ def fit(
     learning = ActiveLearning(
         component(settings["selector"]),
         **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
+        max_error=settings["max_error"],
         log_examples=settings["log_examples"],
         pseudo_labels=_pseudo_labels(settings, has_prior=prior is not None and task.has_one_class),
         candidates=_candidates(settings, len(inputs.pool)),
@@ -140,12 +142,17 @@ def fit(
     if network["name"] == "auto" and settings["data"]["name"] == "table":
         network = network | {"name": "mlp"}  # no backbone has made its classes linearly separable
     loss = None if settings["loss"] == PLAIN_LOSS else component(settings["loss"])
-    model = LearnerModule(Learner(inputs.pool, task, loss=loss, **network))
     options = _trainer_options(settings)
-    if not options.keys() & {"max_steps", "max_epochs"}:
-        labels = min(max(settings["budget"], len(data.labels)), len(inputs.pool))
+    has_limit = bool(options.keys() & {"max_steps", "max_epochs"})
+    grows = settings["max_error"] is not None and not has_limit
+    model = LearnerModule(Learner(inputs.pool, task, loss=loss, **network), grows=grows)
+    if not has_limit:
+        labels = min(max(settings["budget"] or 0, len(data.labels)), len(inputs.pool))
         options["max_steps"] = round_steps(labels, settings["batch_size"])
     recorder = RunRecorder(settings, inputs, task, data, zero_shot)
+    if inputs.targets is None:
+        writer = DatasetWriter(folder, inputs, task, learning, has_prior=prior is not None)
+        callbacks = [*callbacks, writer]
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
     with ExitStack() as cleanup:
         trainer = Trainer(
@@ -168,7 +175,7 @@ def _pseudo_labels(settings: dict[str, Any], *, has_prior: bool) -> bool:
 
 def _candidates(settings: dict[str, Any], pool_size: int) -> int | None:
     given = settings["candidates"]
-    return usual_candidates(pool_size, settings["query_size"]) if given == "auto" else given
+    return usual_candidates(pool_size, least_query(settings)) if given == "auto" else given
 
 
 def _data_module(

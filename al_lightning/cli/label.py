@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from al_lightning.cli import schema
 from al_lightning.cli.components import check_components, component
 from al_lightning.cli.own_data import OwnData, read_own_data
 from al_lightning.cli.run import Settings, for_each_job
+from al_lightning.cli.settings import least_query
 from al_lightning.job.job import LabelingJob
 from al_lightning.job.plan import Plan
 from al_lightning.labels.ids import Ids
@@ -57,7 +58,7 @@ def label(overrides: list[str]) -> None:
 
 def _default_audit(*, _root_: DictConfig) -> int:
     has_test = OmegaConf.select(_root_, "data.test")
-    return 0 if has_test else _audit_of(_root_.budget)
+    return 0 if has_test or _root_.max_error is not None else _audit_of(_root_.budget or 0)
 
 
 def _audit_of(labels: int) -> int:
@@ -86,13 +87,14 @@ def _label(settings: Settings) -> None:
     people = _People(data.folder / STORE_NAME, **settings["page"])
     check_components(settings, data)
     size = len(data.pool.ids)
-    if settings["audit"] == _audit_of(settings["budget"]) > _audit_of(size):
+    if settings["audit"] == _audit_of(settings["budget"] or 0) > _audit_of(size):
         settings["audit"] = _audit_of(size)
         print(f"There are only {size} examples, so the audit takes {settings['audit']}.")
     plan = Plan(
         component(settings["selector"]),
-        **{key: settings[key] for key in ("budget", "query_size", "seed", "audit", "relabel")},
-        candidates=max(_FIRST_SAMPLE, settings["query_size"]),
+        **{key: settings[key] for key in ("budget", "seed", "audit", "relabel", "max_error")},
+        query_size=least_query(settings),
+        candidates=max(_FIRST_SAMPLE, least_query(settings)),
     )
     with LabelStore(people.store, "train") as store:  # refused, if another run is training
         ledger = Ledger(type(data.task)(), Ids(0), store=store)
@@ -170,7 +172,7 @@ def _ask_until_there_are_classes(path: Path, plan: Plan, inputs: Inputs, page: P
         ledger = Ledger(type(inputs.task)(), ids, examples=features, store=store)
         ledger.open()
         job = LabelingJob.of_ledger(ledger)
-        job.set_plan(plan)
+        job.set_plan(replace(plan, max_error=None))  # there are no labels to vouch for yet
         job.use_model(features, task=Classification.of(numbered(2)))
         job.draw_audit(0)
         while True:

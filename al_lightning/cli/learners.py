@@ -6,15 +6,18 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from typing_extensions import override
 
-from al_lightning.models.learner import Learner
+from al_lightning.callbacks.lightning_internals import Limits, set_limits
+from al_lightning.models.learner import Learner, round_steps
 
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 
 
 class LearnerModule(LightningModule):
-    def __init__(self, learner: Learner) -> None:
+    """If it ``grows``, a round's length goes by its labels, and not by the Trainer's limit."""
+
+    def __init__(self, learner: Learner, *, grows: bool = False) -> None:
         super().__init__()
-        self.learner = learner
+        self.learner, self._grows = learner, grows
 
     @override
     def forward(self, inputs: Tensor) -> Tensor:
@@ -28,6 +31,9 @@ class LearnerModule(LightningModule):
         targets = data.al_targets
         votes = data.al_link.snapshot().votes_on(targets.labels)
         self.learner.start(targets.labels, votes, len(targets.pseudo.indices) > 0)
+        if self._grows:
+            self.learner.steps = steps = round_steps(len(targets.labels), data.batch_size)
+            set_limits(self.trainer, Limits(max_steps=self.global_step + steps))
 
     @override
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:

@@ -62,6 +62,7 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
     descriptions = read_descriptions(source.descriptions, task)
     source.reading, votes = metadata.reading, NamedVotes()
+    source.keeps_copies = settings["max_error"] is not None
     start = source.file("labels") if source.labels else None
     pool, test = source.read(task, output)
     if records.known_ids() and (misread := source.misread(pool)):

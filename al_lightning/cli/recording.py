@@ -1,6 +1,9 @@
 """The command's own callback: it tests each round, and leaves the run's files."""
 
+import copy
+import re
 import warnings
+from collections import UserString
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +15,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from typing_extensions import override
 
-from al_lightning import ActiveDataModule, Round
+from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, Round
 from al_lightning._files import clear_unfinished, write_whole
+from al_lightning._strings import Mapped
 from al_lightning.callbacks.distributed import on_rank_zero
 from al_lightning.cli.inputs import Inputs
 from al_lightning.cli.learners import LearnerModule
@@ -29,6 +33,7 @@ from al_lightning.tasks.networks import outputs_of
 
 _BATCH_SIZE, _AT_ONCE = 256, 1024
 _MOST_PREDICTED = 2_000_000
+_NEGATIVE = re.compile(r" *-[\d.,]+([eE][-+]?\d+)?%? *")
 _KEPT_BY_THE_JOB = {"backbone", "separator", "decimal"}
 
 
@@ -148,6 +153,57 @@ class RunRecorder(Callback):
         with _unless_open("predictions.csv"):
             path, column = self._folder / "predictions.csv", "file" if inputs.files else "text"
             write_predictions(path, pieces(), model, self._task, column)
+
+
+class DatasetWriter(Callback):
+    """Leaves ``dataset.csv`` when a fit ends, waits for its first answers, or is interrupted."""
+
+    def __init__(
+        self, folder: Path, inputs: Inputs, task: Task, learning: ActiveLearning, *, has_prior: bool
+    ) -> None:
+        self._path, self._inputs, self._task = folder / "dataset.csv", inputs, task
+        self._learning, self._has_prior = learning, has_prior
+        self._job: LabelingJob | None = None  # on rank 0
+        self._weights: dict[str, Tensor] = {}  # of the last round that has ended
+
+    def on_job_start(
+        self, trainer: Trainer, pl_module: LightningModule, job: LabelingJob | None
+    ) -> None:
+        self._job = job
+
+    def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
+        self._weights = copy.deepcopy(pl_module.state_dict())
+
+    @override
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write(pl_module)
+
+    @override
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        is_quick = len(self._inputs.pool) <= LARGE_POOL
+        if is_quick and isinstance(exception, AwaitingLabels | KeyboardInterrupt):
+            self._write(pl_module)
+
+    def _write(self, module: LightningModule) -> None:
+        if (job := self._job) is None:
+            return
+        job.ledger.refresh()
+        has_model = self._weights or (self._has_prior and not job.ledger.records.rounds)
+        if not has_model or job.ledger.task.classes.identities != self._task.classes.identities:
+            return
+        if len(self._inputs.pool) > _MOST_PREDICTED and not job.budget.is_bound_met():
+            return
+        module.load_state_dict(self._weights, strict=False)
+        columns = {name: Mapped(_as_given, own) for name, own in self._inputs.columns.items()}
+        with _unless_open(self._path.name):
+            self._learning.export(self._path, columns=columns)
+
+
+def _as_given(cell: str) -> Any:
+    """A text that starts with a minus gets an apostrophe, and a negative number must not."""
+    return UserString(cell) if _NEGATIVE.fullmatch(cell) else cell
 
 
 @contextmanager

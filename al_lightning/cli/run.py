@@ -64,6 +64,7 @@ def for_each_job(
     now = time.strftime("%Y-%m-%d_%H-%M-%S")
     OmegaConf.register_new_resolver("run_name", partial(_run_name, now), replace=True)
     OmegaConf.register_new_resolver("is_public", _is_public, replace=True)
+    OmegaConf.register_new_resolver("unless_max_error", _unless_max_error, replace=True)
     OmegaConf.register_new_resolver("verb", lambda: verb, replace=True)
 
     def start(composed: DictConfig) -> None:
@@ -102,6 +103,10 @@ def _quoted(override: str) -> str:
 
 def _is_public(*, _root_: DictConfig) -> bool:
     return _root_.data.name in schema.SIMULATED
+
+
+def _unless_max_error(default: int, *, _root_: DictConfig) -> int | None:
+    return default if _root_.max_error is None else None
 
 
 def _run_name(started: str, *, _root_: DictConfig) -> str:

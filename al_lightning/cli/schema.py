@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING
+from omegaconf import II, MISSING
 
+from al_lightning.job.plan import USUAL_QUERY
 from al_lightning.models.llm.prior import LIMIT, TIMEOUT, WORKERS
 from al_lightning.sources import SOURCES
 
@@ -149,8 +150,9 @@ class Config:
     stop: Stop = field(default_factory=Stop)
     llm: Llm = field(default_factory=Llm)
     task: str = "classification"
-    budget: int = 300
-    query_size: int = 20
+    max_error: float | None = None
+    budget: int | None = II("unless_max_error:300")
+    query_size: int | None = II(f"unless_max_error:{USUAL_QUERY}")
     audit: int = 0
     relabel: bool = False
     pseudo_labels: Any = "auto"

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import inspect
+import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -11,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from al_lightning._checks import check_choice, check_count
 from al_lightning.cli import schema
+from al_lightning.job.plan import USUAL_QUERY
 from al_lightning.models.llm.server import check_server
 from al_lightning.models.machine_labels import PRIOR_TASKS
 from al_lightning.sources import SOURCES
@@ -53,12 +55,15 @@ def check_keys(node: DictConfig, prefix: str = "") -> None:
 def check_values(settings: dict[str, Any]) -> None:
     """Refuse bad values, and settle the defaults that depend on the task."""
     data, model = settings["data"], settings["model"]
+    if (max_error := settings["max_error"]) is not None and not 0 < max_error < 1:
+        raise ValueError(f"`max_error` is a fraction, such as 0.05 for 5%, got {max_error:g}.")
     for key, least in _LEAST.items():
-        check_count(key, settings[key], minimum=least)
+        if settings[key] is not None or max_error is None:
+            check_count(key, settings[key], minimum=least)
     check_choice("value of `pseudo_labels`", settings["pseudo_labels"], ("auto", True, False))
     if settings["candidates"] not in ("auto", None):
-        check_count("candidates", settings["candidates"], minimum=settings["query_size"])
-    if settings["audit"] >= settings["budget"]:
+        check_count("candidates", settings["candidates"], minimum=least_query(settings))
+    if settings["audit"] >= (settings["budget"] or math.inf):
         raise ValueError("The audit is part of the budget. Lower `audit`, or raise `budget`.")
     if data.get("image_size") is not None:
         check_count("data.image_size", data["image_size"])
@@ -91,6 +96,11 @@ def check_values(settings: dict[str, Any]) -> None:
         stop["mode"] = "min"
     if stop["target"] is not None or stop["patience"] is not None:
         _check_stop(stop, task, has_test=data.get("test", True), audit=settings["audit"])
+
+
+def least_query(settings: dict[str, Any]) -> int:
+    """The size of a query, or of the first ones if they grow with the job."""
+    return settings["query_size"] or USUAL_QUERY
 
 
 def has_machine_labels(settings: dict[str, Any]) -> bool:
@@ -142,7 +152,7 @@ def _checked_task(settings: dict[str, Any]) -> Task:
         if settings["loss"] != schema.PLAIN_LOSS:
             raise ValueError(f"`task={name}` has a loss of its own. Leave `loss` out.")
     options = {key: settings[key] is True for key in ("pseudo_labels", "relabel")}
-    task.check_options(**options, prior=None)
+    task.check_options(**options, prior=None, max_error=settings["max_error"])
     reads_names = task.has_one_class and "backbone" in data
     if data.get("descriptions") and not (reads_names or settings["llm"]["model"]):
         raise ValueError(

@@ -4,11 +4,12 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from al_lightning._strings import Strings
@@ -32,12 +33,14 @@ class Table(NamedTuple):
         columns: The cells under each name, which is in lower case, and may be empty.
         rows: Each row's number in a spreadsheet.
         separator: Empty unless the file is CSV.
+        titles: Each name as the file spells it. Of a file's pieces, only the first has them.
     """
 
     source: str
     columns: dict[str, Strings]
     rows: Sequence[int]
     separator: str = ""
+    titles: Mapping[str, str] = MappingProxyType({})
 
     @classmethod
     def of_rows(
@@ -121,7 +124,9 @@ def _csv_pieces(
     start, separator, names = find_header(path, head, keys, used)
     _check_distinct(f"{path}, row {start + 1}", names, [*keys, *used] if keys else names)
     lines, last, faults = chain(head[start + 1 :], lines), start + 1, list[str]()
-    yield Table.of_rows(path, names, {}, separator)
+    titles = map(str.strip, next(csv.reader([head[start][:100_000]], delimiter=separator)))
+    empty = Table.of_rows(path, names, {}, separator)
+    yield empty._replace(titles=dict(zip(names, titles, strict=False)))
     while block := _block(lines):
         if (columns := _by_arrow(block, names, separator)) is not None:
             piece = Table(str(path), columns, range(last + 1, last + len(block) + 1), separator)
@@ -293,7 +298,7 @@ def _parquet_pieces(path: Path, most_cells: float) -> Iterator[Table]:
             ]
             names, first = list(map(column_name, own)), 1
             _check_distinct(path, names, names)
-            yield Table.of_rows(path, names, {})
+            yield Table.of_rows(path, names, {})._replace(titles=dict(zip(names, own, strict=True)))
             for batch in file.iter_batches(_PIECE_ROWS):
                 columns = {column_name(name): texts(batch[name]) for name in own}
                 yield Table(str(path), columns, range(first, first := first + len(batch)))

@@ -34,6 +34,9 @@ class Learner(nn.Module):
         loss: In place of the task's own.
         name: "linear", "mlp" or "cnn". By default, the one that suits the pool's shape.
         tune: Whether a linear head is fitted before training, and then regularised towards that.
+
+    Attributes:
+        steps: Over how many the learning rate falls.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class Learner(nn.Module):
         cast(Standardize, self.network[0]).fit(sample(pool))
         self._pool, self._task, self._lr, self._weight_decay = pool, task, lr, weight_decay
         self._tunes = tune and self.name == "linear" and pool.ndim == 2
-        self._penalty = Penalty()
+        self._penalty, self.steps = Penalty(), math.inf
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
@@ -88,6 +91,7 @@ class Learner(nn.Module):
 
     def optimizer(self, steps: float) -> tuple[torch.optim.Optimizer, LambdaLR | None]:
         """With its schedule for a round of so many ``steps``, if the rate is not held."""
+        self.steps = steps
         optimizer = torch.optim.AdamW(
             self.parameters(), self._lr, weight_decay=self._weight_decay, fused=True
         )
@@ -95,7 +99,7 @@ class Learner(nn.Module):
             return optimizer, None
         peak = 1.0 if self.name == "linear" else _PEAK
         return optimizer, LambdaLR(
-            optimizer, lambda step: peak * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+            optimizer, lambda step: peak * (1 + math.cos(math.pi * min(step / self.steps, 1))) / 2
         )
 
     @torch.inference_mode(False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from al_lightning._strings import Mapped
@@ -36,6 +37,7 @@ class Listing(NamedTuple):
         rows: Their features, unless a backbone is to compute those.
         texts: What an LLM may be sent of each, if anything.
         prior: A machine's probabilities for each one's classes.
+        columns: The user's own, by name, to be written beside the labels.
     """
 
     ids: Sequence[str]
@@ -45,6 +47,7 @@ class Listing(NamedTuple):
     rows: Any = None
     texts: Sequence[str] | None = None
     prior: np.ndarray | None = None
+    columns: Mapping[str, Sequence[str]] = MappingProxyType({})
 
     def only(self, positions: Sequence[int]) -> Listing:
         """The examples at ``positions``, in that order."""
@@ -65,6 +68,7 @@ class Listing(NamedTuple):
             rows,
             self.texts and some(self.texts),
             None if self.prior is None else self.prior[positions],
+            {name: some(column) for name, column in self.columns.items()},
         )
 
 
@@ -84,6 +88,8 @@ class Source(ABC):
         reading: How the data becomes features, under the keys of a model file. It starts as what
             the job or the model has saved, and gains what reading the pool settles.
         shows_files: Whether people see images.
+        keeps_copies: Whether each row is an example even if another is the same, since an error
+            bound has to count them all.
         copies_by_chance: Whether different examples often have the same features.
     """
 
@@ -100,7 +106,7 @@ class Source(ABC):
 
     def __post_init__(self) -> None:
         self.reading: dict[str, Any] = {}
-        self.shows_files = False
+        self.shows_files = self.keeps_copies = False
 
     def file(self, key: str) -> Path:
         """The path that a setting names."""

@@ -1,6 +1,6 @@
 """``data=embeddings``: features that the user has computed, as the rows of an ``.npy`` file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ class Embeddings(RowSource):
                 "A test set needs both `data.test`, an .npy file, and `data.test_table`, a table "
                 "with a label for each of its rows."
             )
-        rows, table, labels = self._rows(task, "path", "table")
+        rows, table, labels, columns = self._rows(task, "path", "table")
         numbers, ids = range(len(rows)), table and self._given_ids(table)
         if table and ids:
             check_ids(table, ids)
@@ -46,10 +46,12 @@ class Embeddings(RowSource):
 
         names = shown or ids or self._row_names(numbers)
         texts = None if self.shows_files else shown
-        pool = Listing(ids or compact(numbers), names, labels, content, rows, texts)
+        pool = Listing(
+            ids or compact(numbers), names, labels, content, rows, texts, columns=columns
+        )
         if not self.test:
             return pool, None
-        others, _, labels = self._rows(task, "test", "test_table")
+        others, _, labels, _ = self._rows(task, "test", "test_table")
         if others.shape[1] != rows.shape[1]:
             raise ValueError(
                 f"The embeddings in {self.test} have {others.shape[1]} numbers, and those in "
@@ -71,8 +73,8 @@ class Embeddings(RowSource):
 
     def _rows(
         self, task: Task, key: str, table_key: str
-    ) -> tuple[Any, Table | None, dict[int, Value]]:
-        """The embeddings, their table without its labels, and those."""
+    ) -> tuple[Any, Table | None, dict[int, Value], Mapping[str, Sequence[str]]]:
+        """The embeddings, their table without its labels, those, and the user's own columns."""
         path = self.file(key)
         if (array := StoredRows.of_npy(path)).ndim != 2:
             raise ValueError(
@@ -80,7 +82,7 @@ class Embeddings(RowSource):
                 "[examples, features]."
             )
         if not getattr(self, table_key):
-            return array.loaded_if_small(), None, {}
+            return array.loaded_if_small(), None, {}, {}
         used, is_test = [self._id, self._label, "file", "text"], key == "test"
         table = read_table(self.file(table_key), used=used, limit=MAX_BYTES).without([""])
         if len(table.rows) != len(array):
@@ -91,7 +93,7 @@ class Embeddings(RowSource):
         columns = self._label_columns(task, table, is_test=is_test)
         mark = self._mark(table.without([self._id]).columns.values(), table.separator)
         labels = columns.read(mark, is_test=is_test, has_gaps=not is_test)
-        return array.loaded_if_small(), table.without(columns.all), labels
+        return array.loaded_if_small(), table.without(columns.all), labels, self._own_columns(table)
 
     def _shown(self, table: Table) -> Sequence[str] | None:
         """What people see of each example, if the table has anything."""

@@ -116,7 +116,9 @@ def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
 def _listing(files: dict[str, str]) -> Listing:
     ids = sorted(files)
     paths = Strings(map(files.__getitem__, ids))
-    return Listing(Strings(ids), paths, {}, lambda at: Path(paths[at]).read_bytes())
+    return Listing(
+        Strings(ids), paths, {}, lambda at: Path(paths[at]).read_bytes(), columns={"file": paths}
+    )
 
 
 def _test_images(root: Path, task: Task) -> Listing:

@@ -38,6 +38,11 @@ class RowSource(Source):
             return None
         return Strings(map(str.strip, table.columns[self._id]))
 
+    def _own_columns(self, table: Table) -> dict[str, Strings]:
+        """All that have a name, but for the ids if those are called as ours are."""
+        own = table.without(["", "id"] if self._id == "id" else [""]).columns
+        return {table.titles.get(name, name): cells for name, cells in own.items()}
+
     def _label_columns(
         self, task: Task, table: Table, *, is_test: bool, others: Iterable[str] = ()
     ) -> LabelColumns:

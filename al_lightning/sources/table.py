@@ -68,6 +68,7 @@ class TableRows(RowSource):
             content,
             features(cells, mark),
             texts=row_texts(cells.without(ignored)),
+            columns=self._own_columns(every),
         )
         if not self.test:
             return pool, None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -57,6 +58,8 @@ class Texts(RowSource, BackboneSource):
             raise FileFaults(f"{path}: {problem}.")
         texts, rows = table.columns[self._text], table.rows
         ids = Strings(map(str, rows)) if is_test else self._ids(table)
+        if self.keeps_copies and not is_test and self._given_ids(table) is None:
+            ids = _numbered_copies(ids)
         columns = self._label_columns(task, table, is_test=is_test, others=[self._text])
         mark = self._mark(map(table.columns.__getitem__, columns.names), table.separator)
         labels = columns.read(mark, is_test=is_test, has_gaps=columns.hold_numbers)
@@ -81,8 +84,11 @@ class Texts(RowSource, BackboneSource):
             raise FileFaults(
                 *(f"{path}, row {rows[at]}: {problems[at]}." for at in sorted(problems))
             )
-        order = pc.sort_indices(ids.array).to_numpy().astype(np.int64)  # so that no order counts
-        every = Listing(ids, texts, labels, texts.__getitem__, texts=texts)
+        order = np.arange(len(ids))
+        if not self.keeps_copies:  # so that no order counts
+            order = pc.sort_indices(ids.array).to_numpy().astype(np.int64)
+        own = self._own_columns(table)
+        every = Listing(ids, texts, labels, texts.__getitem__, texts=texts, columns=own)
         return every.only(order[is_first[order]].data)
 
     @override
@@ -157,6 +163,16 @@ def _conll_tables(path: Path, task: Task, limit: float, *, trusts_blanks: bool) 
             "a task that nobody has annotated like that. If all were, delete the columns `-X- _`.",
             stacklevel=2,
         )
+
+
+def _numbered_copies(ids: Strings) -> Strings:
+    """The first keeps its id, and the next get -2, -3 and so on."""
+    counts: Counter[int] = Counter()
+    suffixes = {}
+    for first, later in NameIndex(ids).repeats():
+        counts[first] += 1
+        suffixes[later] = f"-{counts[first] + 1}"
+    return Strings(id_ + suffixes.get(at, "") for at, id_ in enumerate(ids))
 
 
 def text_id(text: str) -> str:
