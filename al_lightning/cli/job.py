@@ -31,7 +31,7 @@ from al_lightning.cli.inputs import Inputs, own_inputs
 from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
-from al_lightning.cli.recording import DatasetWriter, RunRecorder
+from al_lightning.cli.recording import RunRecorder
 from al_lightning.cli.schema import PLAIN_LOSS
 from al_lightning.cli.settings import least_query
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
@@ -149,10 +149,7 @@ def fit(
     if not has_limit:
         labels = min(max(settings["budget"] or 0, len(data.labels)), len(inputs.pool))
         options["max_steps"] = round_steps(labels, settings["batch_size"])
-    recorder = RunRecorder(settings, inputs, task, data, zero_shot)
-    if inputs.targets is None:
-        writer = DatasetWriter(folder, inputs, task, learning, has_prior=prior is not None)
-        callbacks = [*callbacks, writer]
+    recorder = RunRecorder(settings, inputs, task, data, learning, zero_shot)
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
     with ExitStack() as cleanup:
         trainer = Trainer(

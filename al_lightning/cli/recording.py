@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -46,11 +47,13 @@ class RunRecorder(Callback):
         inputs: Inputs,
         task: Task,
         data: ActiveDataModule,
+        learning: ActiveLearning,
         zero_shot: nn.Module | None,
     ) -> None:
         self._settings, self._folder = settings, Path(settings["output_dir"])
         self._inputs, self._task, self._data, self._zero_shot = inputs, task, data, zero_shot
-        self._written: set[int] = set()
+        self._learning, self._written = learning, set[int]()
+        self._weights: dict[str, Tensor] = {}  # of the last round that has ended
         self._job: LabelingJob | None = None  # on rank 0
 
     @override
@@ -75,7 +78,17 @@ class RunRecorder(Callback):
         return {} if score is None else {f"test_{task.metric}": score}
 
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
+        self._weights = copy.deepcopy(pl_module.state_dict())
         on_rank_zero(trainer, lambda: self._write_round(trainer))
+
+    @override
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        is_quick = len(self._inputs.pool) <= LARGE_POOL
+        if is_quick and isinstance(exception, AwaitingLabels | KeyboardInterrupt):
+            pl_module.load_state_dict(self._weights, strict=False)
+            self._write_dataset(trainer)
 
     @override
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -87,6 +100,7 @@ class RunRecorder(Callback):
                 record.write(run)
             print(run.status)
             self._predict_large_pool(trainer)
+            self._write_dataset(trainer)
             picture = draw(grouped([run]), "png")
             if picture is not None:
                 with _unless_open("learning_curve.png"):
@@ -154,51 +168,32 @@ class RunRecorder(Callback):
             path, column = self._folder / "predictions.csv", "file" if inputs.files else "text"
             write_predictions(path, pieces(), model, self._task, column)
 
-
-class DatasetWriter(Callback):
-    """Leaves ``dataset.csv`` when a fit ends, waits for its first answers, or is interrupted."""
-
-    def __init__(
-        self, folder: Path, inputs: Inputs, task: Task, learning: ActiveLearning, *, has_prior: bool
-    ) -> None:
-        self._path, self._inputs, self._task = folder / "dataset.csv", inputs, task
-        self._learning, self._has_prior = learning, has_prior
-        self._job: LabelingJob | None = None  # on rank 0
-        self._weights: dict[str, Tensor] = {}  # of the last round that has ended
-
-    def on_job_start(
-        self, trainer: Trainer, pl_module: LightningModule, job: LabelingJob | None
-    ) -> None:
-        self._job = job
-
-    def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
-        self._weights = copy.deepcopy(pl_module.state_dict())
-
-    @override
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._write(pl_module)
-
-    @override
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
-        is_quick = len(self._inputs.pool) <= LARGE_POOL
-        if is_quick and isinstance(exception, AwaitingLabels | KeyboardInterrupt):
-            self._write(pl_module)
-
-    def _write(self, module: LightningModule) -> None:
-        if (job := self._job) is None:
+    def _write_dataset(self, trainer: Trainer) -> None:
+        """Unless nothing can label the rest yet, or the classes have changed."""
+        job, inputs, path = self._job, self._inputs, self._folder / "dataset.csv"
+        if job is None or inputs.targets is not None:
             return
         job.ledger.refresh()
-        has_model = self._weights or (self._has_prior and not job.ledger.records.rounds)
-        if not has_model or job.ledger.task.classes.identities != self._task.classes.identities:
+        has_guesses = inputs.prior is not None or self._zero_shot is not None
+        if not (self._weights or (has_guesses and not job.ledger.records.rounds)):
             return
-        if len(self._inputs.pool) > _MOST_PREDICTED and not job.budget.is_bound_met():
+        if job.ledger.task.classes.identities != self._task.classes.identities:
             return
-        module.load_state_dict(self._weights, strict=False)
-        columns = {name: Mapped(_as_given, own) for name, own in self._inputs.columns.items()}
-        with _unless_open(self._path.name):
-            self._learning.export(self._path, columns=columns)
+        if len(inputs.pool) > _MOST_PREDICTED and not job.budget.is_bound_met():
+            return
+        columns = {name: Mapped(_as_given, own) for name, own in inputs.columns.items()}
+        with _unless_open(path.name), _predicting(trainer) as trained, torch.no_grad():
+            model = trained if self._weights else self._zero_shot
+
+            def pieces(indices: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+                for start in range(0, len(indices), _AT_ONCE):
+                    part = indices[start : start + _AT_ONCE]
+                    yield part, outputs_of(cast(Any, model), inputs.pool[part.tolist()])
+
+            if inputs.prior is None:  # the model has learnt all that the classes' names say
+                job.write_dataset(path, pieces, columns)
+            else:
+                self._learning.export(path, columns=columns)
 
 
 def _as_given(cell: str) -> Any:
