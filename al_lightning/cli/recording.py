@@ -190,8 +190,8 @@ class RunRecorder(Callback):
                     part = indices[start : start + _AT_ONCE]
                     yield part, outputs_of(cast(Any, model), inputs.pool[part.tolist()])
 
-            if inputs.prior is None:  # the model has learnt all that the classes' names say
-                job.write_dataset(path, pieces, columns)
+            if inputs.prior is None and job.plan.max_error is None:
+                job.write_dataset(path, pieces, columns)  # the model has learnt the names' prior
             else:
                 self._learning.export(path, columns=columns)
 

@@ -64,11 +64,12 @@ def for_each_job(
     now = time.strftime("%Y-%m-%d_%H-%M-%S")
     OmegaConf.register_new_resolver("run_name", partial(_run_name, now), replace=True)
     OmegaConf.register_new_resolver("is_public", _is_public, replace=True)
-    OmegaConf.register_new_resolver("unless_max_error", _unless_max_error, replace=True)
     OmegaConf.register_new_resolver("verb", lambda: verb, replace=True)
 
     def start(composed: DictConfig) -> None:
         with plain_messages(OmegaConfBaseException):
+            if composed.max_error is not None:
+                _drop_default_sizes(composed, config)
             action(_resolved(composed))
 
     with (
@@ -105,8 +106,15 @@ def _is_public(*, _root_: DictConfig) -> bool:
     return _root_.data.name in schema.SIMULATED
 
 
-def _unless_max_error(default: int, *, _root_: DictConfig) -> int | None:
-    return default if _root_.max_error is None else None
+def _drop_default_sizes(composed: DictConfig, config: type) -> None:
+    """Only composing once more, without the defaults, shows which of them the user has set."""
+    job = HydraConfig.get()
+    schema.register(schema.without_sizes(config))
+    try:
+        given = hydra.compose(job.job.config_name, list(job.overrides.task))
+    finally:
+        schema.register(config)
+    composed.budget, composed.query_size = given.budget, given.query_size
 
 
 def _run_name(started: str, *, _root_: DictConfig) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import II, MISSING
+from omegaconf import MISSING
 
 from al_lightning.job.plan import USUAL_QUERY
 from al_lightning.models.llm.prior import LIMIT, TIMEOUT, WORKERS
@@ -151,8 +151,8 @@ class Config:
     llm: Llm = field(default_factory=Llm)
     task: str = "classification"
     max_error: float | None = None
-    budget: int | None = II("unless_max_error:300")
-    query_size: int | None = II(f"unless_max_error:{USUAL_QUERY}")
+    budget: int | None = 300
+    query_size: int | None = USUAL_QUERY
     audit: int = 0
     relabel: bool = False
     pseudo_labels: Any = "auto"
@@ -184,6 +184,12 @@ def register(config: type) -> None:
     for group, options in groups.items():
         for name, node in options.items():
             store.store(name, node, group=group)
+
+
+def without_sizes(config: type) -> type:
+    """The schema of a job with ``max_error``, whose budget and query size have no defaults."""
+    sizes = [(name, int | None, None) for name in ("budget", "query_size")]
+    return make_dataclass(config.__name__, sizes, bases=(config,))
 
 
 def _options_of(target: str, defaults: dict[str, Any]) -> type:

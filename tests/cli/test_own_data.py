@@ -99,6 +99,9 @@ def test_the_walk_through(photos, capsys):
     assert len(labels) == 18
     assert len(labels.keys() | {row["id"] for row in rest}) == 46
     assert [row["prediction"] for row in rest] == [colour_of(row["file"]) for row in rest]
+    whole = read("outputs/photos/dataset.csv")
+    assert [row["label"] for row in whole] == [colour_of(row["file"]) for row in whole]
+    assert len(whole) == 46
     rounds = read("outputs/photos/rounds.csv")
     assert [(row["labeled"], float(row["test_acc"])) for row in rounds] == [("9", 1), ("18", 1)]
     assert SavedModel("outputs/photos/model.pt").predict(["held_out/green/1.jpg"]) == ["green"]

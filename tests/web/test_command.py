@@ -91,6 +91,29 @@ def test_a_job_from_no_classes_to_a_corrected_model(run_beside, capsys):
     assert "Warning" not in said.err
 
 
+def test_an_error_bound_ends_the_job(run_beside):
+    command = COMMAND.replace("budget=64", "max_error=0.5 data.classes=[a,b,c]")
+    seen, last = run_beside(command, lambda person: (person.label(truth), person.sync()))
+    assert "With 95% confidence, at most" in last["status"]["ending"]
+    assert "audit" not in {question["purpose"] for question in seen}
+    with Path("out/dataset.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 150
+    assert sum(row["label"] != "abc"[truth(row["id"])] for row in rows) <= 75
+
+
+def test_ctrl_c_leaves_every_answer_in_the_data_set(run_beside):
+    def work(person):
+        seen = person.label(truth, count=12)
+        until(MODEL.exists)
+        return seen + person.label(truth, count=1)
+
+    seen = run_beside(f"{COMMAND} data.classes=[a,b,c] audit=0", work)
+    with Path("out/dataset.csv").open(encoding="utf-8-sig") as file:
+        answered = {row["id"] for row in csv.DictReader(file) if row["source"] == "person"}
+    assert answered == {question["id"] for question in seen}
+
+
 def test_the_first_command_in_the_docs(run_beside):
     command = re.findall(r"```sh\nal-lightning (.*)", DOCS)[0]
     stand_ins.write_image_backbone("encoder")
