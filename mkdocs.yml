@@ -43,6 +43,7 @@ nav:
       - job.md
       - labelling-page.md
       - labelling.md
+      - error-bound.md
       - llm.md
       - pseudo-labels.md
       - noisy-labels.md
@@ -65,6 +66,7 @@ nav:
       - benchmarks/pseudo-labels.md
       - benchmarks/noisy-labels.md
       - benchmarks/audit.md
+      - benchmarks/error-bound.md
       - benchmarks/tasks.md
       - benchmarks/labelling-page.md
       - benchmarks/large-pools.md

@@ -32,7 +32,7 @@ def human_labels(name: str) -> Tensor:
     if name == "cifar10n":
         return torch.from_numpy(np.load(ROOT / name / "cifar10n.npz")["human_labels"])
     names = class_names(name)
-    return torch.tensor([[names.index(row["human_label"])] for row in _rows(name, "train")])
+    return torch.tensor([[names.index(row["human_label"])] for row in table(name, "train")])
 
 
 def class_names(name: str) -> list[str]:
@@ -40,31 +40,31 @@ def class_names(name: str) -> list[str]:
     if name == "clinc150":
         data = json.loads((ROOT / name / "data_full.json").read_text(encoding="utf-8"))
         return sorted({intent for _, intent in data["train"]})
-    return sorted({row["label"] for row in _rows(name, "train")})
+    return sorted({row["label"] for row in table(name, "train")})
 
 
 @cache
 def name_features(name: str) -> Tensor:
     """Each class's name, embedded as the texts are."""
     names = [text.replace("_", " ") for text in class_names(name)]
-    return _minilm(names)
+    return minilm(names)
 
 
-def _rows(name: str, split: str) -> list[dict[str, str]]:
+def table(name: str, split: str) -> list[dict[str, str]]:
     with gzip.open(ROOT / name / f"{split}.csv.gz", "rt", encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
 def _texts(name: str) -> Splits:
     names, parts = class_names(name), []
-    for rows in (_rows(name, "train"), _rows(name, "test")):
-        parts.append(_minilm([row["text"] for row in rows]))
+    for rows in (table(name, "train"), table(name, "test")):
+        parts.append(minilm([row["text"] for row in rows]))
         parts.append(torch.tensor([names.index(row["label"]) for row in rows]))
     return Splits(*parts)
 
 
 @torch.no_grad()
-def _minilm(texts: list[str]) -> Tensor:
+def minilm(texts: list[str]) -> Tensor:
     from transformers import AutoModel, AutoTokenizer
 
     tokenizer, model = AutoTokenizer.from_pretrained(MINILM), AutoModel.from_pretrained(MINILM)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from torch.utils.data import TensorDataset
 
-from al_lightning import ActiveLearning, AwaitingLabels
+from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, MaxiMinSelection
 from al_lightning.cli import main
 from tests.callbacks import test_tasks
-from tests.kit import Net, Oracle, Run, Validated, blobs
+from tests.kit import Net, Oracle, Run, Validated, blobs, quiet_trainer
 
 ROOT = Path(__file__).parents[1]
 
@@ -97,6 +97,19 @@ def test_a_task_s_page(task):
     names = run(code, train_set=TensorDataset(x, y), model=model, oracle=lambda rows: y[rows])
     labels = names["data"].labels
     assert np.array_equal([labels[index] for index in range(len(y))], y)
+
+
+def test_a_whole_data_set():
+    x, y = (train := blobs(300)).tensors
+    names = {"embeddings": x[:, :4], "my_label": lambda index: index % 3, "model": Net()}
+    names |= {"data": ActiveDataModule(train), "MaxiMinSelection": MaxiMinSelection}
+    names["Trainer"] = lambda max_steps, callbacks: quiet_trainer(*callbacks, max_steps=20)
+    for code in blocks("docs/error-bound.md"):
+        run(code, **names)
+        with Path("dataset.csv").open() as file:
+            labels = [row["label"] for row in csv.DictReader(file)]
+        right = [(str(own), ["cat", "dog", "fox"][own]) for own in y.tolist()]
+        assert sum(label not in own for label, own in zip(labels, right, strict=True)) <= 15
 
 
 def test_using_a_selector():

@@ -27,6 +27,7 @@ _EXPLORED = 0.4  # of a query, drawn from all the rest to learn how often surer 
 _LEARNING = 0.5  # the model's errors are taken to fall as this power of the answers
 _RETRY = 0.8  # another attempt must promise to cost at most this share of asking about the rest
 _SURVEY_SHARE = 0.25  # of a budget that is too small, kept to show what has been reached
+_SUREST = 700.0  # log-odds, beyond which a stored chance is 0 or 1
 _FEWEST = 10  # questions that are worth a query
 
 
@@ -180,30 +181,30 @@ class BoundPolicy:
         sizes, odds = np.bincount(first[is_open])[indices], np.full(len(indices), np.nan)
         for part, outputs in predict(indices):
             odds[np.searchsorted(indices, part)] = task.error_odds(outputs).cpu().numpy()
-        confidences, wrong = self._tested_guesses(attempts)
-        intercept, slope = _calibrated(-logit(np.clip(confidences, 1e-6, 1 - 1e-6)), wrong)
+        tested, wrong = self._tested_guesses(attempts)
+        intercept, slope = _calibrated(tested, wrong)
         errors = np.nan_to_num(expit(intercept + slope * odds) * sizes, nan=np.inf)
         order = np.argsort(errors)
         return _Ranking(indices[order], sizes[order], errors[order]), len(wrong)
 
     def _tested_guesses(self, attempts: list[Coverage]) -> tuple[np.ndarray, np.ndarray]:
-        """The confidence of each guess that has met an answer, in order, and if it was wrong."""
+        """The log-odds against each guess that has met an answer, in order, and if it was wrong."""
         ledger, guesses = self._ledger, {}
         for members in (attempt.members for attempt in attempts):
             for place in np.flatnonzero(members.checked & (members.indices >= 0)):
-                label, confidence = members.table[members.values[place]], members.confidences[place]
-                guesses[ledger.ids[members.indices[place]]] = label, confidence
+                label, odds = members.table[members.values[place]], members.odds[place]
+                guesses[ledger.ids[members.indices[place]]] = label, odds
         for question in ledger.records.questions:
-            if question.purpose == TRAIN and question.guess is not None:
-                guesses[question.id] = question.guess, question.confidence
+            if question.purpose == TRAIN and question.probability is not None:
+                guesses[question.id] = question.guess, logit(question.probability)
         target = ledger.task.target
         tested = [
             (guesses[id_][1], target(guesses[id_][0]) != target(value))
             for id_, value in ledger.values().items()
             if id_ in guesses and value is not None
         ]
-        confidences, wrong = np.array(tested, dtype=float).reshape(-1, 2).T
-        return confidences, wrong
+        odds, wrong = np.array(tested, dtype=float).reshape(-1, 2).T
+        return odds.clip(-_SUREST, _SUREST), wrong
 
     def _commit(self, terms: Lot, chosen: _Ranking, predict: Predict) -> None:
         """Every copy is a member, with a coin of its own."""
@@ -211,14 +212,16 @@ class BoundPolicy:
         ranks = np.full(len(first), -1)
         ranks[chosen.indices] = np.arange(len(chosen.indices))
         values, confidences = np.empty(len(chosen.indices), object), np.zeros(len(chosen.indices))
-        is_known = np.zeros(len(values), dtype=bool)
+        odds = np.full(len(values), np.nan)
         for part, outputs in predict(np.sort(chosen.indices)):
             decided, confidences[ranks[part]] = task.decide(outputs)
-            values[ranks[part]], is_known[ranks[part]] = np.fromiter(decided, object), True
-        members = np.flatnonzero((ranks[first] >= 0) & is_known[ranks[first]])
+            values[ranks[part]] = np.fromiter(decided, object)
+            odds[ranks[part]] = task.error_odds(outputs).cpu().numpy()
+        members = np.flatnonzero((ranks[first] >= 0) & ~np.isnan(odds[ranks[first]]))
         members = members[np.argsort(ranks[first[members]], kind="stable")]
         own = ranks[first[members]]
-        self._bound.commit(terms, members, values[own].tolist(), confidences[own], self._seed)
+        labels = values[own].tolist(), confidences[own], odds[own]
+        self._bound.commit(terms, members, *labels, self._seed)
 
     def _room_before_survey(self, to_go: int) -> float:
         """How many questions fit in before a budget that can't reach the bound needs its survey."""
@@ -245,7 +248,7 @@ def _calibrated(odds: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
     def loss(parameters: np.ndarray) -> float:
         intercept, log_slope = parameters
         z = intercept + math.exp(log_slope) * odds
-        return weights @ (np.logaddexp(0, z) - wrong * z) + intercept**2 / 8 + 2 * log_slope**2
+        return weights @ (np.logaddexp(0, z) - wrong * z) + intercept**2 / 8 + log_slope**2 / 2
 
     intercept, log_slope = minimize(loss, np.zeros(2), bounds=[(-20, 20), (-5, 5)]).x
     return intercept, math.exp(log_slope)

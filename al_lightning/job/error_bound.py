@@ -23,7 +23,12 @@ from al_lightning.tasks.base import Value
 
 # The chances of a false claim, which add up to 5%: the first attempt's, and all others' together.
 _FIRST_RISK, _OTHER_RISKS = 0.04, 0.01
-_MEMBER = np.dtype([("key", "<u8"), ("value", "<u4"), ("confidence", "<f4"), ("checked", "?")])
+_MEMBER = np.dtype(
+    {
+        "names": ["key", "value", "confidence", "odds", "checked"],
+        "formats": ["<u8", "<u4", "<f4", "<f4", "?"],
+    }
+)
 
 
 def check_rate(found: Any, unfound: int, risk: float) -> Any:
@@ -42,11 +47,13 @@ class Members(NamedTuple):
     Attributes:
         indices: −1 for an example that has left the pool.
         values: Each one's place in ``table``.
+        odds: As ``Task.error_odds`` gave them.
     """
 
     indices: np.ndarray
     values: np.ndarray
     confidences: np.ndarray
+    odds: np.ndarray
     checked: np.ndarray
     table: list[Value]
 
@@ -147,11 +154,17 @@ class ErrorBound:
         return Lot(number, rate, risk, tolerance, unfound, _classes(ledger))
 
     def commit(
-        self, terms: Lot, indices: np.ndarray, values: Sequence[Value], confidences: Any, seed: int
+        self,
+        terms: Lot,
+        indices: np.ndarray,
+        values: Sequence[Value],
+        confidences: Any,
+        odds: Any,
+        seed: int,
     ) -> None:
         """Fix the labels of ``indices``, and only then draw which of them to check."""
         rows, table = np.empty(len(indices), _MEMBER), dict[Any, int]()
-        rows["key"], rows["confidence"] = self.copies.keys[indices], confidences
+        rows["key"], rows["confidence"], rows["odds"] = self.copies.keys[indices], confidences, odds
         hashable = (tuple(value) if isinstance(value, list) else value for value in values)
         rows["value"] = [table.setdefault(value, len(table)) for value in hashable]
         coins = np.random.default_rng([seed, len(self._ledger.records.lots)])
@@ -163,15 +176,15 @@ class ErrorBound:
         lots = self._ledger.records.lots
         for lot in lots[len(self._decoded) :]:
             rows = np.frombuffer(zlib.decompress(base64.b64decode(lot.members)), _MEMBER)
-            fields = rows["value"], rows["confidence"], rows["checked"]
+            fields = rows["value"], rows["confidence"], rows["odds"], rows["checked"]
             self._decoded.append(Members(self.copies.find(rows["key"]), *fields, lot.labels))
         parts, table = [], list[Value]()
         for lot, own in zip(lots, self._decoded, strict=True):
             if lot.attempt == attempt:
-                parts.append((own.indices, own.values + len(table), own.confidences, own.checked))
+                parts.append((own.indices, own.values + len(table), *own[2:-1]))
                 table += own.table
-        indices, values, confidences, checked = map(np.concatenate, zip(*parts, strict=True))
-        return Members(indices, values, confidences, checked, table)
+        indices, values, confidences, odds, checked = map(np.concatenate, zip(*parts, strict=True))
+        return Members(indices, values, confidences, odds, checked, table)
 
 
 def _classes(ledger: Ledger) -> int:

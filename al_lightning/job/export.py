@@ -54,7 +54,7 @@ def _settled(ledger: Ledger, bound: ErrorBound | None) -> Iterator[tuple[int, Ro
     """The rows that today's model has no say in. A later one takes the place of an earlier."""
     if bound is not None:
         if (coverage := bound.best()[1]) is not None:
-            indices, values, confidences, _, table = coverage.members
+            indices, values, confidences, *_, table = coverage.members
             for place in coverage.places.tolist():
                 yield int(indices[place]), (table[values[place]], MODEL, float(confidences[place]))
         answers, first = bound.copies.answers(), bound.copies.first

@@ -50,14 +50,17 @@ def questions_of_step(
     # These are all that are left, or the model can't see them.
     lacking = step.shortlist[~np.isin(step.shortlist, [*scores])][: step.picks - len(scores)]
     scores |= dict.fromkeys([*lacking.tolist(), *step.direct])
-    guesses: dict[int, Guess] = {}
-    for part, outputs in predictions(view, labeler, np.array(sorted(scores), dtype=np.int64)):
-        guesses |= zip(part.tolist(), view.task.guesses(outputs), strict=True)
-    return [QuestionRecord(ids[index], query, round_, purpose=CHECK) for index in step.checks] + [
-        QuestionRecord(ids[index], query, round_, score, guess, confidence, ranking=ranking)
-        for index, score in scores.items()
-        for guess, confidence, ranking in [guesses.get(index, Guess())]
-    ]
+    asked = {i: QuestionRecord(ids[i], query, round_, score) for i, score in scores.items()}
+    for part, outputs in predictions(view, labeler, np.array(sorted(asked), dtype=np.int64)):
+        doubts = view.task.error_odds(outputs).cpu().double().sigmoid().tolist()
+        for index, own, doubt in zip(
+            part.tolist(), view.task.guesses(outputs), doubts, strict=True
+        ):
+            asked[index] = asked[index]._replace(
+                guess=own.value, confidence=own.confidence, ranking=own.ranking, probability=doubt
+            )
+    checks = [QuestionRecord(ids[index], query, round_, purpose=CHECK) for index in step.checks]
+    return [*checks, *asked.values()]
 
 
 def predictions(view: PoolView, labeler: Labeler, indices: np.ndarray) -> Iterable[Piece]:

@@ -20,7 +20,8 @@ class QuestionRecord(NamedTuple):
 
     Attributes:
         round: The round that will train on the answer.
-        probability: The chance with which it was drawn, if it was drawn by chance.
+        probability: The chance with which it was drawn, if it is the audit's. In a job with an
+            error bound, the model's own chance that its guess is wrong.
         ranking: The likeliest values after the guess, likeliest first.
     """
 

@@ -232,8 +232,8 @@ class Classification(Task):
 
     @override
     def error_odds(self, outputs: Tensor) -> Tensor:
-        top, numbers = (logits := as_logits(outputs).float()).max(dim=1, keepdim=True)
-        return logits.scatter(1, numbers, -math.inf).logsumexp(dim=1) - top[:, 0]
+        """Against the runner-up alone, since many small chances would drown that out."""
+        return as_logits(outputs).float().topk(2).values.diff()[:, 0]
 
     @override
     def named(self, value: int) -> str:
