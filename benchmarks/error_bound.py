@@ -173,10 +173,25 @@ def validity(name: str, seed: int) -> dict[str, float]:
     return outcome(job.export, len(job.labels), pool.truth)
 
 
+class Shifted(convnets.Learner):
+    """Trains on images that are moved by up to two pixels, at a rate that falls to 0."""
+
+    def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
+        parts = (
+            part.roll(torch.randint(-2, 3, (2,)).tolist(), (2, 3)) for part in batch[0].chunk(4)
+        )
+        return super().training_step([torch.cat([*parts]), batch[1]])
+
+    def configure_optimizers(self) -> Any:
+        optimizer, steps = super().configure_optimizers(), self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
 def mnist(seed: int, steps: int) -> dict[str, float]:
     train = convnets.mnist()[0]
     torch.manual_seed(seed)
-    model = convnets.Learner(convnets.small_cnn(), nn.CrossEntropyLoss(), 3e-3)
+    model = Shifted(convnets.small_cnn(), nn.CrossEntropyLoss(), 5e-3)
     data, selection = ActiveDataModule(train), MaxiMinSelection(max_error=0.02, seed=seed)
     convnets.quiet_trainer(selection, "cpu", steps).fit(model, datamodule=data)
     return outcome(selection.export, len(data.labels), train.tensors[1].numpy())
@@ -221,7 +236,15 @@ def main() -> None:
             gain = paired_gain(ours["saved"], theirs["saved"])
             rows[-1][3:] = *map(mean_and_error, theirs.values()), gain
     if "mnist" in options.parts:
-        rows.append(["MNIST", *map(mean_and_error, runs(mnist, steps=1000).values()), "", "", ""])
+        rows.append(
+            [
+                "MNIST",
+                *map(mean_and_error, runs(mnist, options.seeds[:3], steps=1000).values()),
+                "",
+                "",
+                "",
+            ]
+        )
     print(markdown_table(["Pool", "Saved", "Error", "PAC: saved", "PAC: error", "Gain"], rows))
     for name in WITH_LLM if "head-start" in options.parts else ():
         found = runs(head_start, name=name)
