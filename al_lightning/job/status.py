@@ -32,7 +32,7 @@ class Status:
         waiting: How many questions await an answer.
         budget: The most labels or, with ``relabel``, answers. ``spent`` counts the same.
         error_bound: With ``max_error``, at most this share of the pool has a wrong label.
-        to_go: About how many more answers that takes, if the model gets no better.
+        to_go: About how many more answers that takes.
         metrics: Those of the latest model.
         metric: The name of the most telling one, such as ``"estimated_acc"``.
         curve: Its value in each round.
@@ -92,7 +92,7 @@ class Status:
             goal = "" if self.done else f" (the goal is {_percent(self.max_error)})"
             yield "Error bound", f"{_percent(self.error_bound)}{goal}"
         if self.to_go:
-            yield "To go", f"about {self.to_go} answers, and fewer if the model gets better"
+            yield "To go", f"about {self.to_go} answers"
         if self.metric in self.metrics:
             _, value, low, high = self.curve[-1]
             interval = "" if low is None else f" (95% interval: {low:.4g} to {high:.4g})"

@@ -43,10 +43,11 @@ export class ProgressView {
     if (!progress || state === this.#drawn) return;
     this.#drawn = state;
     const plot = h("div.plot");
+    const hasCurve = job.max_error === null || progress.points.length > 0;
+    const style = hasCurve && job.has_classes ? "" : ".wide";
     fill(this.element, figures(job, progress),
-      job.has_classes
-        ? [section("Learning curve", plot), section("Labels per class", balance(job.classes))]
-        : section("Learning curve", plot, ".wide"),
+      hasCurve && section("Learning curve", plot, style),
+      job.has_classes && section("Labels per class", balance(job.classes), style),
       progress.annotators.length > 0 && section("People", people(progress.annotators), ".wide"));
     fill(plot, progress.points.length
       ? curve(progress, plot.clientWidth)
@@ -70,7 +71,7 @@ function figures(job, { metric, audited, rounds }) {
     figure(job.counts_answers ? "Answers" : "Labels", [number(job.spent), job.budget !== null && h("small", null, ` of ${number(job.budget)}`)],
       `${number(job.skipped)} skipped · ${plural(rounds, "round")}${job.pool ? ` · ${plural(job.pool, "example")}` : ""}`),
     job.error_bound !== null && figure("Wrong labels, at most", bound(job.error_bound),
-      job.to_go === 0 ? job.reason : `The goal is ${bound(job.max_error)}.${job.to_go ? ` About ${plural(job.to_go, "more answer")}, and fewer if the model gets better.` : ""}`),
+      job.to_go === 0 ? job.reason : `The goal is ${bound(job.max_error)}.${job.to_go ? ` The bound falls quickly at the end, in about ${plural(job.to_go, "answer")}.` : ""}`),
     (last || job.error_bound === null) && figure(title, last ? format(last.value) : "–", basis));
 }
 
