@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from al_lightning.numerics.logistic import logistic
 from al_lightning.oracles.base import Backlog
-from al_lightning.quality.head import logistic
 from al_lightning.selectors import KernelMaxiMin, Pool
 from al_lightning.tasks.networks import Standardize
 from al_lightning.web.leases import AHEAD
@@ -64,11 +65,9 @@ class Job:
 
     def _predict(self, answered: int, inputs: Tensor) -> Tensor:
         rows = self.chosen[:answered]
-        x = np.hstack([self.data.train_x[rows], np.ones((answered, 1))], dtype=np.float32)
-        targets = np.eye(self.classes, dtype=np.float32)[self.data.train_y[rows]]
-        zero = np.zeros((x.shape[1], self.classes), np.float32)
-        precision = _PENALTY * float(np.square(x).sum(axis=1).mean())
-        weights = torch.from_numpy(logistic(x, targets, zero, precision))
+        x = pad(self.data.train_x[rows], (0, 1), value=1.0)
+        targets = torch.eye(self.classes)[self.data.train_y[rows]]
+        weights = logistic(x, targets, _PENALTY * float(x.square().sum(dim=1).mean()))
         return inputs @ weights[:-1] + weights[-1]
 
 

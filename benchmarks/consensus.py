@@ -54,20 +54,24 @@ def cifar10n(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.nd
     return votes, data.train_x[rows].numpy(), data.train_y[rows].numpy()
 
 
+def draw_votes(task: str, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """So many of each example's votes as the task names, the features and the true classes."""
+    (name, count), random = task.split("-"), np.random.default_rng(seed)
+    votes, x, truth = rte() if name == "rte" else cifar10n(random)
+    return pd.DataFrame(random.permutation(votes)).groupby(0).head(int(count)).to_numpy(), x, truth
+
+
 def measure(task: str, seed: int) -> dict[str, float]:
     from crowdkit.aggregation import DawidSkene, MajorityVote
 
-    (name, count), random = task.split("-"), np.random.default_rng(seed)
-    votes, x, truth = rte() if name == "rte" else cifar10n(random)
-    table = pd.DataFrame(random.permutation(votes), columns=["task", "worker", "label"])
-    table = table.groupby("task").head(int(count))
-    votes, classes = table.to_numpy(), int(truth.max()) + 1
+    votes, x, truth = draw_votes(task, seed)
+    table, classes = pd.DataFrame(votes, columns=["task", "worker", "label"]), int(truth.max()) + 1
     labels = {
         peer: model.fit_predict(table).sort_index().to_numpy(int)
         for peer, model in zip(PEERS, (MajorityVote(), DawidSkene()), strict=False)
     }
     labels["CROWDLAB"] = labels["Majority"]  # it refuses lone votes, which it would leave alone
-    if int(count) > 1:
+    if len(votes) > len(truth):
         p, matrix = crowds.cross_validated(x, labels["Majority"], 3), crowds.as_matrix(votes)
         labels["CROWDLAB"] = crowds.crowdlab(matrix, p)
     for method, features in (("Votes alone", None), ("With features", x)):

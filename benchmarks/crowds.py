@@ -37,7 +37,7 @@ def train_head(
     head = nn.Linear(x.shape[1], pool.num_classes)
     nn.init.zeros_(head.weight)
     if prior is not None:
-        centre = [torch.from_numpy(part) for part in prior[:2]]
+        centre = prior[:2]
         head.load_state_dict(dict(zip(("weight", "bias"), centre, strict=True)))
     optimizer = torch.optim.AdamW(head.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     batches: list[Tensor] = []

@@ -1,8 +1,8 @@
 """Test accuracy and suspects after 500 answers by real people, or after 500 true labels.
 
 The command's linear head buys labels with KernelMaxiMin from 10,000 examples, with and without its
-tuning. ``model.tune=false`` is release 1's default. The last round of each run is also trained with
-``loss=robust``, and on as many random examples.
+tuning. The last round of each run is also trained with ``loss=robust``, and on as many random
+examples.
 """
 
 import numpy as np
@@ -32,7 +32,7 @@ def measure(task: str, answers: str, tune: bool, seed: int) -> dict[str, float]:
 
     def train(rows: torch.Tensor) -> tuple[Pool, torch.nn.Module, HeadPrior | None]:
         known = {"labeled": rows, "labels": y[rows], "num_classes": classes}
-        prior = tune_head(Pool(x, **known), robust=True) if tune else None
+        prior = tune_head(Pool(x, **known)) if tune else None
         head = crowds.train_head(Pool(x, **known), torch.nn.functional.cross_entropy, prior)
         return Pool(x, **known, logits=head(x)), head, prior
 

@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from al_lightning.models.zero_shot import name_prior
-from al_lightning.propagation.graph import Graph
 from al_lightning.propagation.propagator import Propagator
 from al_lightning.propagation.pseudo_labels import PseudoLabels, draw
 from al_lightning.selectors import KernelMaxiMin, Pool
@@ -44,8 +43,6 @@ PRIOR_TASKS = {
 }
 PRIORS = ("names", "noise", "wrong")
 RARE = ("mnist-rare", "clinc60-rare", "long-tail")
-GEOMETRY = ("mnist-small", "fashion-small", "agnews")
-GEOMETRY_ROUNDS = 4
 
 Curves = Callable[..., np.ndarray]  # (task, method, figure) to [seeds, rounds]
 
@@ -69,11 +66,10 @@ def fit_head(data: Splits, rows: Tensor, pseudo: PseudoLabels, generator: torch.
     return head.fit(x.numpy(), y.numpy(), sample_weight=weights.numpy())
 
 
-def measure(task: str, method: str, seed: int) -> dict[str, list[float]]:
+def measure(task: str, method: str, seed: int, rounds: int | None = None) -> dict[str, list[float]]:
     """After each round, the percentage right of the test set, and of its rare classes.
 
-    The method ``"graph"`` selects on features that were smoothed over the graph. A prior whose
-    name ends in ``" alone"`` guides the queries, with no pseudo-labels.
+    A prior whose name ends in ``" alone"`` guides the queries, with no pseudo-labels.
     """
     spec = (TASKS | PRIOR_TASKS)[task]
     x, y, test_x, test_y = data = draw_pool(spec, seed)
@@ -86,14 +82,12 @@ def measure(task: str, method: str, seed: int) -> dict[str, list[float]]:
     if method != "without":
         propagator = Propagator(prior=prior, pseudo_labels=kind == method)
         propagator.add_view(x)
-    smoothed = Graph(x).smoothed_points if method == "graph" else None
 
     rows, logits, pseudo = y[:0], None, PseudoLabels.none()
     figures: dict[str, list[float]] = {"accuracy": [], "rare": [], "pseudo_labels": []}
-    for _ in range(GEOMETRY_ROUNDS if method == "graph" else spec.rounds):
+    for _ in range(rounds or spec.rounds):
         pool = Pool(x, labeled=rows, labels=y[rows], num_classes=classes, logits=logits)
         pool = propagator.guide(pool, indices) if propagator else pool
-        pool.features = pool.features if smoothed is None else smoothed
         rows = torch.cat([rows, KernelMaxiMin().select(pool, spec.batch, generator=picks)])
         if propagator:
             pool = Pool(x, labeled=rows, labels=y[rows], num_classes=classes, logits=logits)
@@ -176,15 +170,7 @@ def priors(tasks: list[str], curves: Curves) -> str:
     return "\n\n".join(tables)
 
 
-def geometry(tasks: list[str], curves: Curves) -> str:
-    rows = []
-    for task in (name for name in tasks if name in GEOMETRY):
-        ours, theirs = (curves(task, m)[:, :GEOMETRY_ROUNDS].mean(1) for m in ("graph", "with"))
-        rows.append([task, paired_gain(ours, theirs)])
-    return markdown_table(["Pool", "Gain from selecting on smoothed features"], rows)
-
-
-TABLES = {table.__name__: table for table in (gains, two_per_class, rare_classes, priors, geometry)}
+TABLES = {table.__name__: table for table in (gains, two_per_class, rare_classes, priors)}
 
 
 def main() -> None:

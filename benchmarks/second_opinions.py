@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from al_lightning.numerics.logistic import logistic
 from al_lightning.quality import consensus
-from al_lightning.quality.head import logistic
 from al_lightning.quality.relabel import second_opinions
 from al_lightning.selectors import KernelMaxiMin, Pool
 from benchmarks import crowds
@@ -93,8 +93,7 @@ def measure(crowd: str, strategy: str, seed: int) -> dict[str, float]:
             if is_split.any():
                 found = consensus(votes, num_classes=CLASSES, features=x.numpy()).probabilities
                 labels = np.where(is_split, found[labeled].argmax(axis=1), labels)
-        targets, zero = np.eye(CLASSES, dtype="f")[labels], np.zeros((x.shape[1], CLASSES), "f")
-        head = torch.from_numpy(logistic(x[labeled].numpy(), targets, zero, x.shape[1] / 4))
+        head = logistic(x[labeled], torch.eye(CLASSES)[labels], x.shape[1] / 4)
         pool = Pool(x, labeled=labeled, labels=labels, num_classes=CLASSES, logits=x @ head)
     return {
         "accuracy": crowds.percent_right(data.test_x @ head, data.test_y),

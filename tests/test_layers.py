@@ -30,6 +30,7 @@ LAYERS = [
     "propagation",
     "selectors",
     "robust",
+    "numerics",
     "interpolation",
 ]
 

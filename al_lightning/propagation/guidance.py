@@ -4,32 +4,33 @@ import torch
 from torch import Tensor
 
 from al_lightning.interpolation.distances import BLOCK
-from al_lightning.propagation.opinion import OWN, PRIOR, SMOOTHED_PRIOR, Opinion
-from al_lightning.propagation.sources import Placed
-from al_lightning.propagation.sphere import Sphere, sample
+from al_lightning.numerics.ensemble import Ensemble
+from al_lightning.numerics.sources import OWN, PoolGraph
+from al_lightning.numerics.sphere import SAMPLE_SIZE, Sphere, sample
+from al_lightning.propagation.prior import PRIOR, SMOOTHED_PRIOR
 from al_lightning.selectors.pool import Pool
 
-_LEAST_SHARE = 0.1  # of the weight, for a view to take part
-_MOST_SHRUNK = 0.4  # with more, all rows look equally unsure, and small clusters go unfound
+_MIN_SHARE = 0.1  # of the weight, for a view to take part
+_MAX_SHRINKAGE = 0.4  # with more, all rows look equally unsure, and small clusters go unfound
+_COLD_SHRINKAGE = 0.6  # while most classes have no label
+_MODEL_SHARE = 0.5  # of the logits that the selector sees
 _DIMENSIONS = 128
-_SURVEY = 4096  # rows that give a typical margin
 
 
-def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
+def guiding_features(pool: Pool, ensemble: Ensemble, others: dict[str, PoolGraph]) -> Tensor:
     """Return the views side by side, each as long as the root of its share of the weight.
 
     Features that were trained on pseudo-labels hide the mistakes among them, which another view
     still shows. Before the first label a prior joins in, so that the picks cover its classes.
     """
-    pool = opinion.pool
     earned = dict.fromkeys([OWN, *others], 0.0 if len(pool.labeled) else 1.0)
-    for (kind, view), weight in opinion.weights.items():
+    for (kind, view), weight in ensemble.weights.items():
         if kind != "prior" and view in earned:
             earned[view] += weight
     total = sum(earned.values())
-    shares = {view: w / total for view, w in earned.items() if w >= _LEAST_SHARE * total}
-    has_prior = len(pool.labeled) == 0 and SMOOTHED_PRIOR in opinion.sources
-    priors = [opinion.sources[name] for name in (PRIOR, SMOOTHED_PRIOR) if has_prior]
+    shares = {view: w / total for view, w in earned.items() if w >= _MIN_SHARE * total}
+    has_prior = len(pool.labeled) == 0 and SMOOTHED_PRIOR in ensemble.sources
+    priors = [ensemble.sources[name] for name in (PRIOR, SMOOTHED_PRIOR) if has_prior]
     if list(shares) == [OWN] and not priors:
         return pool.features
 
@@ -52,42 +53,50 @@ def guiding_features(opinion: Opinion, others: dict[str, Placed]) -> Tensor:
     return features
 
 
-def with_model_(logits: Tensor, opinion: Opinion) -> Tensor:
-    """Average the opinion's ``logits`` with the model's, on the same scale.
+def guiding_logits(pool: Pool, ensemble: Ensemble) -> Tensor:
+    """Average the ensemble's logits with the model's, on the same scale.
 
     Spreading is sure of a cluster that has no label yet, where the model still has its doubts.
     It is also far surer of the labelled rows than of any other, and would make all the rest look
     equally unsure beside them. So they get a typical margin, and the rest lose theirs as far as
     classes are still unexplored.
     """
-    pool = opinion.pool
-    survey = sample(len(pool), _SURVEY, logits.device)
-    typical = _median_margin(logits[survey])
-    if pool.logits is not None and (theirs := _median_margin(pool.logits[survey])) > 0:
-        for ours, model in zip(logits.split(_SURVEY), pool.logits.split(_SURVEY), strict=True):
-            ours.lerp_((model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), 0.5)
-    if PRIOR not in opinion.sources:  # which knows of every class
-        logits.mul_(1 - min(_unexplored(pool), _MOST_SHRUNK))
+    logits = ensemble.logits(torch.arange(len(pool), device=pool.features.device))
+    sampled = sample(len(pool), SAMPLE_SIZE, logits.device)
+    typical = _median_margin(logits[sampled])
+    if pool.logits is not None and (theirs := _median_margin(pool.logits[sampled])) > 0:
+        for ours, model in zip(
+            logits.split(SAMPLE_SIZE), pool.logits.split(SAMPLE_SIZE), strict=True
+        ):
+            ours.lerp_(
+                (model.to(ours.dtype) / theirs).clamp_(-1e6, 1e6).mul_(typical), _MODEL_SHARE
+            )
+    if PRIOR not in ensemble.sources:  # which knows of every class
+        logits.mul_(1 - _shrinkage(pool))
     logits[pool.labeled] = 0.0
     logits[pool.labeled, pool.labels] = typical
     return logits
 
 
-def model_with_prior(opinion: Opinion) -> Tensor:
+def model_with_prior(pool: Pool, ensemble: Ensemble) -> Tensor:
     """Return the model's logits plus the prior's, for a model that gets no pseudo-labels."""
-    pool = opinion.pool
     assert pool.logits is not None
-    priors = {name: source for name, source in opinion.sources.items() if name[0] == "prior"}
-    return opinion._replace(sources=priors).logits().add_(pool.logits)
+    priors = {name: source for name, source in ensemble.sources.items() if name[0] == "prior"}
+    if not priors:
+        return pool.logits
+    rows = torch.arange(len(pool), device=pool.features.device)
+    return ensemble._replace(sources=priors).logits(rows).add_(pool.logits)
 
 
-def _unexplored(pool: Pool) -> float:
-    """The mean over the classes of 1 / (1 + labels): 1 with no label, and near 0 with many.
+def _shrinkage(pool: Pool) -> float:
+    """The mean over the classes of 1 / (1 + labels), up to a limit: near 0 with many labels.
 
     The sources are as sure where a class with few labels or none lies as anywhere else, since a
     neighbouring class has spread there.
     """
-    return float((1 / (1 + pool.labels.bincount(minlength=pool.num_classes))).mean())
+    counts = pool.labels.bincount(minlength=pool.num_classes)
+    is_cold = 2 * int(counts.count_nonzero()) < pool.num_classes
+    return min(float((1 / (1 + counts)).mean()), _COLD_SHRINKAGE if is_cold else _MAX_SHRINKAGE)
 
 
 def _median_margin(logits: Tensor) -> float:

@@ -4,21 +4,23 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot
 
 from al_lightning.interpolation.distances import BLOCK
-from al_lightning.propagation.graph import Graph
-from al_lightning.propagation.sources import Labels, Placed, Source
-from al_lightning.propagation.sphere import sample
+from al_lightning.numerics.graph import Graph
+from al_lightning.numerics.sources import OWN, LabeledRows, PoolGraph, Source
+from al_lightning.numerics.sphere import sample
 
-_REACH = 0.7
-_COHERENT = 0.08  # the correlation between neighbours, below which a prior looks like noise
+PRIOR, SMOOTHED_PRIOR = ("prior", ""), ("prior", OWN)
+
+_SMOOTHING = 0.7  # α, with which the prior is averaged over the graph
+_MIN_CORRELATION = 0.08  # between neighbours. Below it, a prior looks like noise
 _COLUMNS = 32  # classes at a time
 _STAND_IN_LABELS = 3  # per class, up to which the prior stands in for a missing one
-_LEAST_MISSING = 1 / 8  # of the classes. The last few are those that the prior is wrong about
-_LEAST_SKILL = 0.25  # of the way from chance to always right, for a prior to stand in
-_CREDIT = 2  # right guesses that it is granted, as the first few labels prove little
-_SURVEY = 8192  # rows among which stand-ins are sought
+_MIN_MISSING = 1 / 8  # of the classes. The last few are those that the prior is wrong about
+_MIN_SKILL = 0.25  # of the way from chance to always right, for a prior to stand in
+_FREE_HITS = 2  # right guesses that it is granted, as the first few labels prove little
+_STAND_IN_SAMPLE = 8192  # rows among which stand-ins are sought
 _FLOOR = 0.01  # of an even share, so that labels can overrule a probability of zero
 
 
@@ -63,7 +65,7 @@ def _rows(prior: Tensor, indices: Tensor, like: Tensor) -> Tensor:
 
 
 def prior_sources(
-    prior: Tensor, indices: Tensor, view: Placed, labels: Labels
+    prior: Tensor, indices: Tensor, view: PoolGraph, labels: LabeledRows
 ) -> tuple[Source, Source | None]:
     """The prior's logarithm as it was given and, unless it looks like noise, smoothed."""
     like = view.graph.degrees
@@ -72,17 +74,17 @@ def prior_sources(
         def scores(rows: Tensor) -> Tensor:
             return shares(rows).add_(_FLOOR / labels.num_classes).log_()
 
-        return Source(scores, scores(labels.rows[: labels.judged]))
+        return Source(scores, scores(labels.rows[: labels.held_out]), 0.25)
 
     given = source(lambda rows: _rows(prior, indices[rows], like))
     at_nodes = _rows(prior, view.indices, like)
     if _looks_like_noise(at_nodes, view.graph):
         return given, None
-    averaged = view.graph.smooth_(at_nodes, _REACH).clamp_(min=0)
+    averaged = view.graph.smooth_(at_nodes, _SMOOTHING).clamp_(min=0)
     return given, source(lambda rows: view.at(rows, averaged))
 
 
-def with_stand_ins(labels: Labels, given: Source, smoothed: Source, size: int) -> Labels:
+def with_stand_ins(labels: LabeledRows, given: Source, smoothed: Source, size: int) -> LabeledRows:
     """Add the prior's clearest example of each class that has no label yet.
 
     Otherwise the few classes with a label would spread over the whole pool. This needs a prior
@@ -91,15 +93,15 @@ def with_stand_ins(labels: Labels, given: Source, smoothed: Source, size: int) -
     classes, device = labels.num_classes, labels.rows.device
     is_missing = labels.classes.bincount(minlength=classes) == 0
     is_early = 0 < len(labels.rows) < _STAND_IN_LABELS * classes
-    if not (is_early and is_missing.sum() >= _LEAST_MISSING * classes):
+    if not (is_early and is_missing.sum() >= _MIN_MISSING * classes):
         return labels
     scores = given.scores(labels.rows)
     top, guesses = scores.max(dim=1)
     right = (guesses == labels.classes)[top > scores.amin(dim=1)]
-    share = (int(right.sum()) + _CREDIT) / (len(right) + _CREDIT)
-    if share < _LEAST_SKILL + (1 - _LEAST_SKILL) / classes:
+    share = (int(right.sum()) + _FREE_HITS) / (len(right) + _FREE_HITS)
+    if share < _MIN_SKILL + (1 - _MIN_SKILL) / classes:
         return labels
-    rows = sample(size, _SURVEY, device)
+    rows = sample(size, _STAND_IN_SAMPLE, device)
     rows = rows[~torch.isin(rows, labels.rows)]
     if len(rows) == 0:
         return labels
@@ -109,7 +111,7 @@ def with_stand_ins(labels: Labels, given: Source, smoothed: Source, size: int) -
     added = (is_missing & (margins > 0)).nonzero()[:, 0]
     return labels._replace(
         rows=torch.cat([labels.rows, rows[clearest[added]]]),
-        classes=torch.cat([labels.classes, added]),
+        targets=torch.cat([labels.targets, one_hot(added, classes).to(labels.targets)]),
     )
 
 
@@ -122,4 +124,4 @@ def _looks_like_noise(shares: Tensor, graph: Graph) -> bool:
         centred = block - known.outer(mean)
         variance += float(centred.square().sum(dim=1) @ pairs)
         covariance += float(graph.average(centred).mul_(centred).sum())
-    return variance > 0 and covariance / variance + float(known @ pairs) ** -0.5 < _COHERENT
+    return variance > 0 and covariance / variance + float(known @ pairs) ** -0.5 < _MIN_CORRELATION

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 MULTIPLE = 3  # pseudo-labelled examples per bought label, in each epoch
-_KEPT = 0.95  # of each class, the most confident
+_KEPT_SHARE = 0.95  # of each class, the most confident
+_SIZE_POWER = 0.75
 
 
 class PseudoLabels(NamedTuple):
@@ -34,8 +35,8 @@ def most_confident(indices: Tensor, classes: Tensor, margins: Tensor) -> PseudoL
     indices, classes, margins = indices[order], classes[order], margins[order]
     sizes = classes.bincount()
     ranks = torch.arange(len(classes)) - (sizes.cumsum(dim=0) - sizes)[classes]
-    kept = ranks < _KEPT * sizes[classes]
-    weights = sizes[classes] ** -0.25
+    kept = ranks < _KEPT_SHARE * sizes[classes]
+    weights = sizes[classes] ** (_SIZE_POWER - 1)
     return PseudoLabels(indices[kept], classes[kept], weights[kept])
 
 

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from al_lightning.propagation.opinion import Name, Tests
-from al_lightning.propagation.sources import JUDGED
+from al_lightning.numerics.sources import Name
+
+MAX_HELD_OUT = 256  # labels that test the sources
 
 
 class TrackRecord:
@@ -28,13 +29,13 @@ class TrackRecord:
         for name in self._scores | scores:
             fresh = scores.get(name, torch.zeros(len(indices), classes)).cpu().float()
             earlier = self._scores.get(name, torch.zeros(len(self._indices), classes))
-            self._scores[name] = torch.cat([fresh[is_new], earlier])[:JUDGED]
-        self._indices = torch.cat([indices[is_new], self._indices])[:JUDGED]
+            self._scores[name] = torch.cat([fresh[is_new], earlier])[:MAX_HELD_OUT]
+        self._indices = torch.cat([indices[is_new], self._indices])[:MAX_HELD_OUT]
 
-    def tests(self, indices: Tensor, classes: Tensor) -> Tests:
-        """Return the scores that are kept for ``indices``, whose labels are now ``classes``."""
+    def held_out(self, indices: Tensor) -> tuple[dict[Name, Tensor], Tensor]:
+        """Return the scores that are kept for some of ``indices``, and the positions of those."""
         kept, given = (self._indices.unsqueeze(1) == indices.cpu()).nonzero().T
-        return Tests({name: s[kept] for name, s in self._scores.items()}, classes.cpu()[given])
+        return {name: scores[kept] for name, scores in self._scores.items()}, given
 
     def state_dict(self) -> dict[str, Any]:
         return {"indices": self._indices, "scores": [[*n, s] for n, s in self._scores.items()]}

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from al_lightning.propagation.graph import Graph
-from al_lightning.propagation.sources import Placed
-from al_lightning.propagation.sphere import sample
+from al_lightning.numerics.graph import Graph
+from al_lightning.numerics.sources import PoolGraph
+from al_lightning.numerics.sphere import sample
 
 _PROBES = 256  # examples whose distances tell two views apart
-_WATCHED = 32
-_SAME = 1e-3
+_WATCHED = 32  # labelled rows that show whether training changes the features
+_TOLERANCE = 1e-3  # relative, between the distances of two views that count as the same
 
 
-class _Fixed(NamedTuple):
+class _FixedView(NamedTuple):
     graph: Graph
     size: int
     probes: Tensor  # indices
@@ -25,7 +25,7 @@ class Views:
     """The graphs of the fixed views and of the latest features. None is built twice."""
 
     def __init__(self) -> None:
-        self._fixed: list[_Fixed] = []
+        self._fixed: list[_FixedView] = []
         self._latest: tuple[Tensor, Tensor, Graph] | None = None
 
     def add(self, features: Tensor) -> None:
@@ -36,21 +36,24 @@ class Views:
         probes = sample(len(features), _PROBES, features.device)
         probed = features[probes].cpu()
         if not any(_same_geometry(view.features, probed) for view in self._fixed):
-            self._fixed.append(_Fixed(Graph(features), len(features), probes.cpu(), probed))
+            self._fixed.append(_FixedView(Graph(features), len(features), probes.cpu(), probed))
 
-    def place(self, features: Tensor, indices: Tensor) -> tuple[Placed, dict[str, Placed], bool]:
+    def place(
+        self, features: Tensor, indices: Tensor
+    ) -> tuple[PoolGraph, dict[str, PoolGraph], bool]:
         """Return the graph of a pool's features, the other graphs, and whether it is fixed."""
         own, others = self._match(features, indices)
         if own is not None:
             return own, others, True
-        graph, rows = self._graph(features, indices), torch.arange(len(indices)).to(indices)
-        return Placed(graph, rows, indices[graph.nodes]), others, False
+        return PoolGraph.of(self._graph(features, indices), indices), others, False
 
-    def others(self, features: Tensor, indices: Tensor) -> dict[str, Placed]:
+    def others(self, features: Tensor, indices: Tensor) -> dict[str, PoolGraph]:
         """Return the fixed views that differ from a pool's features."""
         return self._match(features, indices)[1]
 
-    def _match(self, features: Tensor, indices: Tensor) -> tuple[Placed | None, dict[str, Placed]]:
+    def _match(
+        self, features: Tensor, indices: Tensor
+    ) -> tuple[PoolGraph | None, dict[str, PoolGraph]]:
         own, others = None, {}
         for number, view in enumerate(self._fixed):
             if int(indices.max()) >= view.size:
@@ -59,7 +62,7 @@ class Views:
                     f"{view.size} rows. A view needs a row for each example of the data set."
                 )
             view.graph.to_(features.device)
-            placed = Placed(view.graph, indices, view.graph.nodes)
+            placed = PoolGraph(view.graph, indices, view.graph.nodes)
             if own is None and _agree(view.probes, view.features, indices, features):
                 own = placed
             else:
@@ -86,7 +89,7 @@ class FeatureWatch:
         self._indices, self._features = torch.empty(0, dtype=torch.long), torch.empty(0, 0)
         self._learnt = 0
 
-    def note(self, features: Tensor, indices: Tensor, rows: Tensor, learnt: int) -> None:
+    def remember(self, features: Tensor, indices: Tensor, rows: Tensor, learnt: int) -> None:
         """Keep some ``rows`` of a model that has learnt so many labels."""
         rows = rows[indices[rows].argsort()[:_WATCHED]]
         self._indices, self._features = indices[rows].cpu(), features[rows].cpu()
@@ -118,4 +121,4 @@ def _same_geometry(first: Tensor, second: Tensor) -> bool:
     if len(first) < 3:
         return False
     a, b = (torch.pdist(x.double()) for x in (first, second))
-    return bool((a * b.norm() - b * a.norm()).norm() < _SAME * a.norm() * b.norm())
+    return bool((a * b.norm() - b * a.norm()).norm() < _TOLERANCE * a.norm() * b.norm())

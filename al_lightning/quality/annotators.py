@@ -17,10 +17,10 @@ from al_lightning.quality.votes import Votes
 _SKILL = 0.7  # expected of a crowd that has not voted yet
 _PRIOR_VOTES = 4  # what the level above is worth: the crowd to an annotator, a guess to the crowd
 _HABIT_VOTES = 0.7  # the same for a habit, per class
-_MOST_CELLS, _MOST_TERMS = 2**22, 2**24  # of the matrices and of votes × classes; else skills only
-_SKILL_STEPS, _CONFUSION_STEPS, _FEWEST_STEPS = 20, 10, 3
-_SETTLED = 1e-3  # a change in skill
-_WORK = 2**29  # examples × classes × steps. Large tables take fewer steps, and need fewer
+_MAX_CELLS, _MAX_TERMS = 2**22, 2**24  # of the matrices and of votes × classes; else skills only
+_SKILL_STEPS, _CONFUSION_STEPS, _MIN_STEPS = 20, 10, 3
+_TOLERANCE = 1e-3  # of a change in skill
+_MAX_WORK = 2**29  # examples × classes × steps. Large tables take fewer steps, and need fewer
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Skills:
     def expected(cls, votes: Votes) -> Self:
         """Of people whose record is unknown."""
         people = len(votes.annotators)
-        rows = people if people * votes.num_classes <= _MOST_CELLS else 1
+        rows = people if people * votes.num_classes <= _MAX_CELLS else 1
         return cls(np.full(people, _SKILL), np.tile(votes.shares, (rows, 1)))
 
     def matrices(self) -> Floats:
@@ -94,14 +94,14 @@ def fit(
     if not (people and (log_prior is not None or votes.is_checked[votes.example].any())):
         return skills, truth
 
-    for _ in range(np.clip(_WORK // truth.size, _FEWEST_STEPS, _SKILL_STEPS)):
+    for _ in range(np.clip(_MAX_WORK // truth.size, _MIN_STEPS, _SKILL_STEPS)):
         before, skills = skills, skills.refitted(votes, truth, use_lone_votes=log_prior is not None)
         prior = _log_shares(truth) if log_prior is None else log_prior
         del truth  # it may be most of the memory in use
         truth = posterior_(votes, skills.log_likelihoods(votes), prior)
-        if np.abs(skills.skill - before.skill).max() < _SETTLED:
+        if np.abs(skills.skill - before.skill).max() < _TOLERANCE:
             break
-    is_large = people * classes**2 > _MOST_CELLS or len(votes.label) * classes > _MOST_TERMS
+    is_large = people * classes**2 > _MAX_CELLS or len(votes.label) * classes > _MAX_TERMS
     if is_large or votes.few_are_checked:
         return skills, truth
 

@@ -30,18 +30,6 @@ def like(values: NDArray[Any], *inputs: Any) -> Any:
     return values
 
 
-def some(size: int, count: int) -> Integers:
-    """Every index below ``size``, or ``count`` random ones that depend on the size alone."""
-    if size <= count:
-        return np.arange(size)
-    return np.sort(np.random.default_rng(0).choice(size, count, replace=False))
-
-
-def folds(size: int, count: int) -> list[Integers]:
-    """Split the indices below ``size`` at random, since labels may come in any pattern."""
-    return np.array_split(np.random.default_rng(0).permutation(size), min(size, count))
-
-
 def blocks(size: int, width: int) -> list[slice]:
     """Split ``size`` rows of ``width`` numbers, so that no temporary array is large."""
     step = max(64, 2**21 // width)

@@ -1,119 +1,125 @@
 """What the votes and the features together say of each example's class."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from al_lightning.numerics.ensemble import Ensemble
+from al_lightning.numerics.graph import Graph
+from al_lightning.numerics.sources import (
+    COUNTS,
+    OWN,
+    LabeledRows,
+    Name,
+    PoolGraph,
+    Source,
+    label_sources,
+)
+from al_lightning.numerics.sphere import SAMPLE_SIZE, sample
 from al_lightning.quality.annotators import Skills, fit, posterior_
-from al_lightning.quality.arrays import Floats, Integers, as_array, like, softmax_
-from al_lightning.quality.experts import Experts, weigh
-from al_lightning.quality.geometry import Geometry
+from al_lightning.quality.arrays import Floats, Integers, softmax_
 from al_lightning.quality.votes import Votes
+from al_lightning.selectors.base import full_precision
+from al_lightning.selectors.pool import Pool
 
-_TURNS = 3  # of fitting the annotators to the experts, and the experts to the annotators
-_PROOF = 6.0  # the log of a likelihood ratio
+CPU = torch.device("cpu")
 
-
-class Consensus(NamedTuple):
-    """The result of ``consensus``.
-
-    Attributes:
-        probabilities: ``[examples, classes]``. The largest in a row is the consensus label.
-        reliability: ``[annotators]``: the estimated share of each one's answers that are right.
-    """
-
-    probabilities: Any
-    reliability: Any
-
-
-def consensus(
-    votes: Any, *, num_classes: int, features: Any = None, known: Mapping[int, int] | None = None
-) -> Consensus:
-    """Combine several annotators' answers, weighing each annotator by their record.
-
-    Args:
-        votes: ``[V, 3]`` integers: example, annotator and class, each numbered from 0. Every row
-            counts, so answers without a name can share one annotator.
-        num_classes: How many classes there are, voted for or not.
-        features: ``[examples, d]``, from a model that was not trained on these votes. Similar
-            examples then count as evidence too, as far as the votes bear that out.
-        known: The true class of some examples. It overrules their votes, and grades the voters.
-
-    Returns:
-        Tensors if ``votes`` or ``features`` is one, and otherwise arrays. An example without votes
-        gets what the features say of it, or else the classes' shares.
-
-    >>> votes = [[0, 0, 1], [0, 1, 1], [0, 2, 0], [1, 0, 0], [1, 1, 0], [1, 2, 1], [2, 0, 1],
-    ...          [2, 2, 0]]
-    >>> result = consensus(votes, num_classes=2)
-    >>> result.probabilities.argmax(axis=1), int(result.reliability.argmin())
-    (array([1, 0, 1]), 2)
-    """
-    view = features if features is None or hasattr(features, "device") else as_array(features)
-    if view is not None and (view.ndim < 2 or 0 in view.shape):
-        raise ValueError(
-            f"`features` must have a row of numbers per example, got shape {list(view.shape)}."
-        )
-    table = Votes.of(votes, num_classes, size=None if view is None else len(view), known=known)
-    size = int(table.examples.max(initial=-1)) + 1 if view is None else len(view)
-    belief = None if view is None or not len(table.examples) else Belief.of(table, [view])
-    truth = probabilities = belief.truth if belief and belief.is_borne_out() else fit(table)[1]
-    if len(truth) < size:
-        probabilities = np.full((size, num_classes), table.shares, np.float32)
-        probabilities[table.examples] = truth
-        if belief is not None:
-            others = np.delete(np.arange(size), table.examples)
-            probabilities[others] = softmax_(belief.logits(others))
-    results = probabilities, _reliability(table, truth)
-    return Consensus(*(like(values, votes, features) for values in results))
-
-
-def _reliability(votes: Votes, truth: Floats) -> Floats:
-    """The expected share of right votes, with the crowd's counting as one more."""
-    right, who = votes.chances(truth), votes.annotators[votes.annotator]
-    crowd = right.sum(dtype=float) / max(1, len(right))
-    return ((np.bincount(who, right) + crowd) / (np.bincount(who) + 1)).astype(np.float32)
+_TURNS = 3  # of fitting the weights and the skills. After one, many right labels look doubtful
+_MAX_SPREAD = 1024  # labels, each of which takes a walk over the graph. With more it adds little
+_MAX_STACKED = 2**19  # scores of each source, from which its weight is fitted
+_MIN_EVIDENCE = 6.0  # log of the likelihood ratio, past which the features are taken to help
 
 
 @dataclass(frozen=True)
 class Belief:
-    """The annotators and the experts, each fitted to the other."""
+    """The annotators' skills and the ensemble's weights, each fitted to the other."""
 
-    votes: Votes
+    votes: Votes  # whose examples are rows of `features`
+    features: Tensor
     skills: Skills
-    experts: Experts
-    weights: Floats
-    prior: Floats  # [voted examples, classes]: logits from the features, without the own votes
+    ensemble: Ensemble
+    prior: Floats  # [voted examples, classes]: the ensemble's logits, without the own votes
     truth: Floats  # the same shape: probabilities from both
 
     @classmethod
-    def of(cls, votes: Votes, views: Sequence[Any]) -> Self:
-        """``views`` hold features, with a row for each of the caller's example numbers."""
+    def of_pool(cls, pool: Pool, votes: Any) -> Self:
+        """Judge a pool's labels, in ascending order of their rows, beside a sample of the rest."""
+        table = Votes.of_pool(pool, votes)
+        rows = np.union1d(sample(len(pool), SAMPLE_SIZE, CPU).numpy(), table.examples)
+        table = replace(table, examples=rows.searchsorted(table.examples))
+        return cls.of(table, pool.features[torch.from_numpy(rows)])
 
-        def likelihoods() -> Floats:
-            return posterior_(votes, skills.log_likelihoods(votes), 0)
-
+    @classmethod
+    def of(cls, votes: Votes, features: Any) -> Self:
+        """``features`` is an array or a tensor, with a row for each example number."""
+        features = _finite_rows(features)
         if votes.few_are_checked:  # a handful of disputes would make everyone look like a guesser
             skills = Skills.expected(votes)
             truth = posterior_(votes, skills.log_likelihoods(votes), np.log(votes.shares))
         else:
             skills, truth = fit(votes)
-        experts = Experts.fit(Geometry.of(views), votes.examples, truth, likelihoods())
-        scores = experts.scores(votes.examples)
-        for _ in range(_TURNS):
-            weights = weigh(scores, likelihoods())
-            prior = np.tensordot(weights, scores, 1)
-            skills, truth = fit(votes, prior, skills)
-        return cls(votes, skills, experts, weights, prior, truth)
+        order = np.random.default_rng(0).permutation(len(truth))
+        rows, targets = map(torch.from_numpy, (votes.examples[order], truth[order]))
+        labels = LabeledRows(rows, targets, held_out=len(rows))
+        stacked = order[: max(256, _MAX_STACKED // votes.num_classes)]
+        discounts = _discounts(truth.argmax(axis=1))
+        with full_precision(CPU):
+            sources = _sources(features, labels)
+            for _ in range(_TURNS):
+                likelihoods = torch.from_numpy(_likelihoods(votes, skills)[stacked])
+                ensemble = Ensemble.fit(sources, likelihoods)
+                prior = ensemble.held_out_logits().numpy()[order.argsort()]
+                prior *= discounts
+                skills, truth = fit(votes, prior, skills)
+        return cls(votes, features, skills, ensemble, prior, truth)
 
-    def is_borne_out(self) -> bool:
+    def features_help(self) -> bool:
         """Whether the features predict the votes better than the classes' shares, beyond luck."""
-        likelihoods = posterior_(self.votes, self.skills.log_likelihoods(self.votes), 0)
+        likelihoods = _likelihoods(self.votes, self.skills)
         with_features = (likelihoods * softmax_(self.prior.copy())).sum(axis=1)
-        return bool(np.log(with_features / (likelihoods @ self.votes.shares)).sum() > _PROOF)
+        return bool(np.log(with_features / (likelihoods @ self.votes.shares)).sum() > _MIN_EVIDENCE)
 
     def logits(self, rows: Integers) -> Floats:
         """What the features say of these rows."""
-        return np.tensordot(self.weights, self.experts.scores(rows), 1)
+        with full_precision(CPU):
+            return self.ensemble.logits(torch.from_numpy(rows)).numpy()
+
+
+def _sources(features: Tensor, labels: LabeledRows) -> dict[Name, Source]:
+    graphs = {}
+    if len(labels.rows) <= _MAX_SPREAD:
+        graphs[OWN] = PoolGraph.of(Graph(features), torch.arange(len(features)))
+    sources = label_sources(features, graphs, labels)
+    # A head knows which classes are common too. The counts would add the annotators' bias.
+    if ("head", OWN) in sources:
+        del sources[COUNTS]
+    return sources
+
+
+def _likelihoods(votes: Votes, skills: Skills) -> Floats:
+    """The chance of each example's votes, were it of each class, up to a factor."""
+    return posterior_(votes, skills.log_likelihoods(votes), 0)
+
+
+def _discounts(classes: Integers) -> Floats:
+    """``[examples, 1]``: how far the other labels can judge each one.
+
+    None can vouch for a class's only label. That is no cause for doubt while most labels are alone.
+    """
+    is_alone = np.bincount(classes)[classes] == 1
+    return (1 - is_alone * is_alone.mean())[:, None]
+
+
+def _finite_rows(features: Any) -> Tensor:
+    """Return ``[N, d]`` on the CPU, in float32."""
+    if not isinstance(features, Tensor):
+        features = torch.from_numpy(np.require(features, np.float32, ["C", "W"]))
+    x = features.detach().cpu().flatten(1).float()
+    is_finite = x.amin(dim=1).isfinite() & x.amax(dim=1).isfinite()
+    if not is_finite.all():
+        row = int((~is_finite).nonzero()[0])
+        raise ValueError(f"The features of example {row} hold NaN or infinity. Fill them in.")
+    return x

@@ -1,21 +1,20 @@
 """When a second opinion is worth more than a new example."""
 
 import math
-from collections.abc import Collection, Sequence, Sized
+from collections.abc import Collection, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from al_lightning.quality.arrays import Floats, as_array
 from al_lightning.quality.belief import Belief
-from al_lightning.quality.suspects import votes_in
+from al_lightning.quality.votes import Votes
 
 if TYPE_CHECKING:
     from al_lightning.selectors.pool import Pool
 
 _TRIAL_SHARE = 0.02  # of the answers, spent to find out whether people ever disagree
-_FEWEST_PER_CLASS = 3
-_BAR = 0.5
+_MIN_GAIN = 0.5  # as a share of the annotators' skill
 
 
 def second_opinions(
@@ -23,7 +22,6 @@ def second_opinions(
     votes: Any,
     picks: Sized,
     *,
-    views: Sequence[Any] = (),
     closed: Collection[int] = (),
     count: int | None = None,
 ) -> list[int]:
@@ -34,12 +32,11 @@ def second_opinions(
 
     Args:
         votes: ``[V, 3]``: row of the pool, annotator and class.
-        views: More features, with a row for each of the pool's.
         closed: Rows that can't be asked about again.
         count: The size of the query, if there are too few picks to fill it.
     """
     count = len(picks) if count is None else count
-    table, classes = votes_in(pool, votes), pool.num_classes
+    table, classes = Votes.of_pool(pool, votes), pool.num_classes
     answers, rows = len(table.label), table.examples
     labels = as_array(pool.labels)[as_array(pool.labeled).argsort()]
     any_dispute = (table.label != labels[table.example]).any()
@@ -49,7 +46,7 @@ def second_opinions(
     if count <= 0:
         return []
 
-    belief = Belief.of(table, [pool.features, *views])
+    belief = Belief.of_pool(pool, votes)
     skills = belief.skills
     weights = np.bincount(table.annotator) / answers
     skill = float(weights @ skills.skill)
@@ -58,7 +55,7 @@ def second_opinions(
     gains[np.isin(rows, list(closed))] = -1
     best = np.argsort(-gains, kind="stable")[:count]
     place = np.arange(len(best))
-    is_worth = (gains[best] > _BAR * skill) | ((place < trials) & (gains[best] > 0))
+    is_worth = (gains[best] > _MIN_GAIN * skill) | ((place < trials) & (gains[best] > 0))
     return rows[best[is_worth]].tolist()
 
 

@@ -1,13 +1,10 @@
 """Which labels are likeliest to be wrong, each judged without having been trained on."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from al_lightning.quality.arrays import Floats, Integers, as_array, like
-from al_lightning.quality.belief import Belief
-from al_lightning.quality.votes import Votes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,35 +36,16 @@ def suspicion(pool: "Pool") -> "Tensor":
     return like(review(pool).suspicion, pool.features)
 
 
-def review(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Review:
-    """Judge the pool's labels. The arguments are those of ``belief_about``."""
+def review(pool: "Pool", *, votes: Any = None) -> Review:
+    """Judge the pool's labels. ``votes`` is ``[V, 3]``: row of the pool, annotator and class."""
+    from al_lightning.quality.belief import Belief  # which imports torch
+
     labeled, labels = as_array(pool.labeled), as_array(pool.labels)
     if not len(labeled):
         return Review(np.empty(0, np.float32), labels)
-    belief = belief_about(pool, views=views, votes=votes)
-    others = belief.truth[belief.votes.examples.searchsorted(labeled)]
+    belief = Belief.of_pool(pool, votes)
+    others = belief.truth[np.sort(labeled).searchsorted(labeled)]
     others[np.arange(len(labels)), labels] = 0
     wrong = others.sum(axis=1).clip(0, 1)  # 1 − p would round the small ones to 0
     others[np.arange(len(labels)), labels] = -1
     return Review(wrong, others.argmax(axis=1))
-
-
-def belief_about(pool: "Pool", *, views: Sequence[Any] = (), votes: Any = None) -> Belief:
-    """Weigh the evidence on a pool that has labels.
-
-    Args:
-        views: More features, with a row for each of the pool's.
-        votes: ``[V, 3]``: row of the pool, annotator and class. A label without any counts as the
-            vote of one more annotator.
-    """
-    return Belief.of(votes_in(pool, votes), [pool.features, *views])
-
-
-def votes_in(pool: "Pool", votes: Any) -> Votes:
-    """The votes on the pool's labelled rows, and a vote for each label that has none."""
-    labeled, labels = as_array(pool.labeled), as_array(pool.labels)
-    given = Votes.of(() if votes is None else votes, pool.num_classes, size=len(pool))
-    table = np.stack([given.examples[given.example], given.annotator, given.label], axis=1)
-    bare = np.stack([labeled, np.full_like(labeled, len(given.annotators)), labels], axis=1)
-    parts = table[np.isin(table[:, 0], labeled)], bare[~np.isin(labeled, given.examples)]
-    return Votes.of(np.concatenate(parts), pool.num_classes)

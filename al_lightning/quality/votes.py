@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,10 @@ from scipy import sparse
 from al_lightning._checks import check_count
 from al_lightning.quality.arrays import Floats, Integers, as_array
 
-_MOST_CELLS = 2**31  # in the result, which then takes 8 GB
+if TYPE_CHECKING:
+    from al_lightning.selectors.pool import Pool
+
+_MAX_CELLS = 2**31  # in the result, which then takes 8 GB
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Votes:
         examples = np.union1d(example, fixed)
         annotators, annotator = np.unique(annotator, return_inverse=True)
         for name, ids, width in (("Example", examples, num_classes), ("Annotator", annotators, 8)):
-            if (int(ids.max(initial=0)) + 1) * width > _MOST_CELLS:
+            if (int(ids.max(initial=0)) + 1) * width > _MAX_CELLS:
                 raise ValueError(
                     f"{name} {ids[-1]:,} would make the result too large, as it has a row for "
                     f"every number up to that. Number the {name.lower()}s from 0, without gaps."
@@ -54,6 +57,16 @@ class Votes:
         classes[examples.searchsorted(fixed)] = truth
         example = examples.searchsorted(example)
         return cls(num_classes, examples, annotators, example, annotator, label, classes)
+
+    @classmethod
+    def of_pool(cls, pool: "Pool", votes: Any) -> Self:
+        """The votes on the labelled rows. A label without any is one more annotator's vote."""
+        labeled, labels = as_array(pool.labeled), as_array(pool.labels)
+        given = cls.of(() if votes is None else votes, pool.num_classes, size=len(pool))
+        table = np.stack([given.examples[given.example], given.annotator, given.label], axis=1)
+        bare = np.stack([labeled, np.full_like(labeled, len(given.annotators)), labels], axis=1)
+        parts = table[np.isin(table[:, 0], labeled)], bare[~np.isin(labeled, given.examples)]
+        return cls.of(np.concatenate(parts), pool.num_classes)
 
     def per_example(self) -> Integers:
         return np.bincount(self.example, minlength=len(self.examples))

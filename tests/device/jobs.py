@@ -14,7 +14,8 @@ from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, ActiveLearning, ReplayOracle, RobustLoss, selectors
 from al_lightning.interpolation import relu
-from al_lightning.propagation import graph, propagate
+from al_lightning.numerics import graph
+from al_lightning.propagation import propagate
 from al_lightning.selectors.maximin import relu as relu_selector
 from tests import stand_ins
 from tests.callbacks import test_dense_targets, test_tasks

@@ -204,3 +204,10 @@ def test_the_selector_is_less_sure_while_classes_have_few_labels(labels, kept):
     pool = Pool(x, labeled=range(labels), labels=y[:labels], num_classes=5)
     margins = Propagator().guide(pool, torch.arange(600)).logits.topk(2).values.diff().neg()
     assert float(margins[labels:].median() / margins[0]) == pytest.approx(kept, rel=0.05)
+
+
+def test_the_selector_is_least_sure_while_most_classes_have_no_label():
+    x, y = clusters()
+    pool = Pool(x, labeled=range(4), labels=y[:4], num_classes=9)
+    margins = Propagator().guide(pool, torch.arange(600)).logits.topk(2).values.diff().neg()
+    assert float(margins[4:].median() / margins[0]) == pytest.approx(0.4, rel=0.05)

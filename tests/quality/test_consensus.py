@@ -29,7 +29,7 @@ def bayes(votes, matrices):
 @pytest.mark.parametrize("skills_only", [False, True])
 def test_it_finds_what_one_who_knew_the_annotators_would(skills_only, monkeypatch):
     if skills_only:
-        monkeypatch.setattr(annotators, "_MOST_CELLS", 0)
+        monkeypatch.setattr(annotators, "_MAX_CELLS", 0)
     votes = votes_by(MIXED, TRUTH, 4)
     matrices = np.array([np.where(np.eye(4), right, (1 - right) / 3) for right in MIXED])
     result, best = consensus(votes, num_classes=4), bayes(votes, matrices)

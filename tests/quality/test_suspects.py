@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics import average_precision_score
 
-from al_lightning.quality import experts, geometry, ridge, suspicion
-from al_lightning.quality.ridge import KernelRidge
+from al_lightning.numerics import sources
+from al_lightning.quality import belief, suspicion
 from al_lightning.quality.suspects import review
 from al_lightning.selectors import Pool
 from tests.quality.crowds import answers, blobs, pool_of
@@ -13,31 +12,6 @@ from tests.quality.crowds import answers, blobs, pool_of
 FEATURES, TRUTH = blobs(500, 4)
 LABELS = answers(TRUTH[:200], 0.8, 4)
 WRONG = TRUTH[:200] != LABELS
-
-
-def test_leaving_out_matches_fitting_again():
-    x, targets = FEATURES[:30], np.eye(4)[LABELS[:30]]
-    squares = cdist(x, x, "sqeuclidean")
-    gram = 1 + np.exp(-squares / np.median(pdist(x, "sqeuclidean")))
-
-    def without(rows, penalty):
-        rest = np.delete(np.arange(30), rows)
-        system = gram[np.ix_(rest, rest)] + penalty * np.eye(len(rest))
-        return gram[:, rest] @ np.linalg.solve(system, targets[rest])
-
-    slow = {r: np.array([without([i], r)[i] for i in range(30)]) for r in ridge._RIDGES}
-    best = min(slow, key=lambda r: np.square(slow[r] - targets).sum())
-    fit, fold = KernelRidge.fit(x, targets), np.array([2, 3, 17])
-    assert fit.left_out == pytest.approx(slow[best], abs=2e-3)
-    assert fit.kernel(x) @ fit.weights(fold) == pytest.approx(without(fold, best), abs=2e-3)
-
-
-@pytest.mark.parametrize("size", [1, 13, 39, 181, 500])
-def test_the_search_by_groups_finds_the_nearest_anchors(size):
-    points, anchors = blobs(150, 4, seed=1)[0], FEATURES[:size]
-    found = geometry.neighbours(points, anchors).indices.reshape(150, -1)
-    slow = cdist(points, anchors).argsort()[:, : found.shape[1]]
-    assert (np.sort(found) == np.sort(slow)).all()
 
 
 def test_wrong_labels_come_first_with_their_true_class():
@@ -49,14 +23,26 @@ def test_wrong_labels_come_first_with_their_true_class():
     assert review(pool_of(FEATURES, TRUTH[:200], 4)).suspicion.mean() < 0.02
 
 
+def test_right_labels_of_classes_that_overlap_are_seldom_suspected():
+    features, truth = blobs(1000, 4, spread=1.0, width=30)
+    assert np.mean(review(pool_of(features, truth[:500], 4)).suspicion > 0.3) < 0.02
+
+
+def test_a_stray_label_is_suspected_though_it_is_the_only_one_of_its_class():
+    labels = np.where(np.arange(200) == 7, 4, TRUTH[:200])
+    assert review(pool_of(FEATURES, labels, 5)).suspicion.argmax() == 7
+
+
 def test_random_labels_are_not_predicted_from_themselves():
     random = np.random.default_rng(0)
     features, labels = random.standard_normal((300, 400)), random.integers(2, size=300)
-    targets = np.eye(2, dtype="f")[labels]
-    space = geometry.Geometry.of([features])
-    fit = experts.Experts.fit(space, np.arange(300), targets, targets + 0.1)
-    assert (np.mean(fit.left_out.argmax(axis=2) == labels, axis=1) < 0.58).all()
-    assert np.mean(fit.scores(np.arange(300), leave_out=False)[0].argmax(axis=1) == labels) > 0.7
+    found = belief.Belief.of_pool(pool_of(features, labels, 2), None)
+    assert np.mean(found.prior.argmax(axis=1) == labels) < 0.58
+    kernel = found.ensemble.sources[sources.KERNEL]
+    assert np.mean(kernel.scores(torch.arange(300)).argmax(dim=1).numpy() == labels) > 0.7
+    seen = labels[np.random.default_rng(0).permutation(300)]
+    for source in found.ensemble.sources.values():
+        assert np.mean(source.held_out.argmax(dim=1).numpy() == seen) < 0.58
 
 
 def test_the_order_of_the_labels_and_the_logits_do_not_matter():
@@ -86,11 +72,11 @@ def test_features_of_any_kind(change):
 
 def test_past_every_limit_on_size_it_works_from_samples(monkeypatch):
     for module, name, limit in [
-        (geometry, "ANCHORS", 100),
-        (geometry, "_MOST_AXES", 7),
-        (experts, "ANCHORS", 100),
-        (experts, "_MOST_FITTED", 150),
-        (ridge, "_LANDMARKS", 50),
+        (belief, "SAMPLE_SIZE", 100),
+        (belief, "_MAX_SPREAD", 100),
+        (sources, "SAMPLE_SIZE", 100),
+        (sources, "MAX_FITTED", 150),
+        (sources, "_DIMENSIONS", 7),
     ]:
         monkeypatch.setattr(module, name, limit)
     assert average_precision_score(WRONG, suspicion(pool_of(FEATURES, LABELS, 4))) > 0.85
@@ -104,11 +90,10 @@ def test_the_smallest_pools(labels, features):
     assert ((scores >= 0) & (scores < 0.5)).all()
 
 
-def test_another_view_and_more_votes_count():
+def test_useless_features_find_nothing_and_more_votes_count():
     noise = np.random.default_rng(1).standard_normal((500, 8))
     pool = pool_of(noise, LABELS, 4)
     assert average_precision_score(WRONG, review(pool).suspicion) < 0.4
-    assert average_precision_score(WRONG, review(pool, views=[FEATURES]).suspicion) > 0.8
 
     pool = pool_of(FEATURES, LABELS, 4)
     worst = review(pool).suspicion.argmax()

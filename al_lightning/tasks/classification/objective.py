@@ -1,6 +1,5 @@
 """A classifier's linear head starts from the labels and the unlabelled examples together."""
 
-import torch
 from torch import nn
 from typing_extensions import override
 
@@ -23,6 +22,6 @@ class ClassificationObjective(Objective):
             return Penalty()  # the pseudo-labels know classes that the labels don't
         features = labels.features(_MOST_UNLABELED)
         pool = Pool(features, labeled=range(count), labels=labels.targets, num_classes=self.width)
-        weight, bias, strength = tune_head(pool, robust=True, votes=labels.votes)
-        head.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
+        weight, bias, strength = tune_head(pool, votes=labels.votes)
+        head.load_state_dict({"weight": weight, "bias": bias})
         return Penalty([parameter.detach().clone() for parameter in head.parameters()], strength)

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from al_lightning.propagation.graph import Graph
-from al_lightning.propagation.neighbors import NeighborSearch
+from al_lightning.numerics.graph import Graph
+from al_lightning.numerics.neighbors import NeighborSearch
 
 
 def gaussian(*shape):
@@ -33,7 +33,7 @@ def test_smoothing_solves_the_system_of_the_dense_graph(alpha):
 
 
 def test_rows_outside_a_sampled_graph_take_their_neighbours_values(monkeypatch):
-    monkeypatch.setattr("al_lightning.propagation.graph.MAX_NODES", 100)
+    monkeypatch.setattr("al_lightning.numerics.graph.MAX_NODES", 100)
     sides = (torch.arange(450) % 2).float().unsqueeze(1)
     graph = Graph(gaussian(450, 3) + 20 * sides)
     assert len(graph.nodes) == 100

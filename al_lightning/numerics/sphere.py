@@ -6,13 +6,16 @@ from torch.nn.functional import normalize, pad
 
 from al_lightning.interpolation.distances import BLOCK
 
-_SURVEY = 4096  # rows that give the mean and the principal axes
-_FAR = 10.0  # median distances from the centre, past which a row has no say in either
+SAMPLE_SIZE = 4096  # rows that stand for a pool in its means, medians and principal axes
+_OUTLIER_RADIUS = 10.0  # in median distances from the centre. Rows past it don't shape the axes
 _LIFT = 8.0
+_SKEWED_SHARE = 0.5  # of the columns, past which features are replaced by their square roots
 
 
 class Sphere:
     """Centres features, keeps their leading principal components, and gives them unit length.
+
+    Features with long right tails are replaced by their square roots.
 
     Cosines suit many dimensions, but in two they would leave nothing except an angle. So one
     constant coordinate is added first. Its square is 8 / d of the variance, where d is the
@@ -21,19 +24,19 @@ class Sphere:
 
     def __init__(self, features: Tensor, dimensions: int) -> None:
         self._dtype = torch.promote_types(features.dtype, torch.float32)
-        x = features[sample(len(features), _SURVEY, features.device)].to(self._dtype)
+        x = features[sample(len(features), SAMPLE_SIZE, features.device)].to(self._dtype)
         self._unit = float(x.abs().amax(dim=1).median()) or float(x.abs().max()) or 1.0
         x = self._in_units(x)
         centre = x.cpu().median(dim=0).values  # CUDA's is refused under `deterministic=True`
         radii = (x - centre.to(x.device)).norm(dim=1)
         if radii.median() > 0:
-            x = x[radii <= _FAR * radii.median()]
+            x = x[radii <= _OUTLIER_RADIUS * radii.median()]
+        self._floor = x.amin(dim=0) if _is_skewed(x) else None
+        x = self._unskewed(x)
         self._mean = x.mean(dim=0)
         x = x - self._mean
-        self._axes = _principal_axes(x, dimensions) if x.shape[1] > dimensions else None
-        whole = float(x.norm())
+        self._axes = principal_axes(x, dimensions) if x.shape[1] > dimensions else None
         x = x if self._axes is None else x @ self._axes
-        self.kept = (float(x.norm()) / whole) ** 2 if whole else 1.0  # share of the variance
         self._radius = float(x.square().sum(dim=1).mean().sqrt()) or 1.0
         x = x / self._radius
         self._lift = float(_LIFT * (x.T @ x / len(x)).square().sum()) ** 0.5 or 1.0
@@ -44,12 +47,15 @@ class Sphere:
         return torch.cat([self._points(features[block]) for block in blocks])
 
     def _points(self, features: Tensor) -> Tensor:
-        x = self._in_units(features.to(self._dtype)).sub_(self._mean)
+        x = self._unskewed(self._in_units(features.to(self._dtype))).sub_(self._mean)
         x = x if self._axes is None else x @ self._axes
         return normalize(pad(x.div_(self._radius), (0, 1), value=self._lift))
 
     def _in_units(self, x: Tensor) -> Tensor:
         return (x / self._unit).clamp_(-1e9, 1e9)  # whose squares can be summed
+
+    def _unskewed(self, x: Tensor) -> Tensor:
+        return x if self._floor is None else (x - self._floor).clamp_(min=0).sqrt_()
 
 
 def sample(size: int, count: int, device: torch.device) -> Tensor:
@@ -60,13 +66,21 @@ def sample(size: int, count: int, device: torch.device) -> Tensor:
     return rows.sort().values.to(device)
 
 
-def _principal_axes(centred: Tensor, count: int) -> Tensor:
-    """By subspace iteration, as the covariance of wide features would be slow to decompose."""
-    width = min(count + 16, centred.shape[1])
-    start = torch.randn(centred.shape[1], width, generator=torch.Generator().manual_seed(0))
-    basis, x = start.to(centred), centred / (float(centred.abs().max()) or 1.0)
+def principal_axes(x: Tensor, count: int) -> Tensor:
+    """Return the ``count`` orthonormal columns along which the rows have the largest squares."""
+    x, width = x / (float(x.abs().max()) or 1.0), count + 16
+    if width >= x.shape[1]:
+        return torch.linalg.eigh((x.T @ x).cpu().double()).eigenvectors[:, -count:].to(x)
+    # Subspace iteration, as the covariance of wide features would be slow to decompose.
+    basis = torch.randn(x.shape[1], width, generator=torch.Generator().manual_seed(0)).to(x)
     for _ in range(3):
         basis = torch.linalg.qr((x.T @ (x @ basis)).cpu()).Q.to(x.device)
-    reduced = x @ basis
-    rotation = torch.linalg.eigh((reduced.T @ reduced).cpu().double()).eigenvectors
-    return basis @ rotation[:, -count:].to(basis.dtype).to(x.device)
+    return basis @ principal_axes(x @ basis, count)
+
+
+def _is_skewed(x: Tensor) -> bool:
+    """Whether most columns have long right tails, as counts and the outputs of a ReLU do."""
+    centred = x - x.mean(dim=0)
+    squares = centred.square()
+    has_tail = (squares * centred).mean(dim=0) > squares.mean(dim=0) ** 1.5
+    return float(has_tail.float().mean()) > _SKEWED_SHARE

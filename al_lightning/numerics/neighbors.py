@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from al_lightning.propagation.sphere import sample
+from al_lightning.numerics.sphere import sample
 
 _EXACT = 8192  # up to this many points, each query is compared with all
 _CELL = 256  # points per cell, on average

@@ -1,24 +1,21 @@
 """The neighbour graph of a set of features, and smoothing over it."""
 
 import math
-from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from al_lightning.propagation.neighbors import NeighborSearch
-from al_lightning.propagation.sphere import Sphere, sample
+from al_lightning.numerics.neighbors import NeighborSearch
+from al_lightning.numerics.sphere import Sphere, sample
 
 MAX_NODES = 65_536
 NEIGHBORS = 10
 _DIMENSIONS = 64
-_ENOUGH_KEPT = 0.5  # of the variance. Those components hold about 0.6 of MiniLM's
 _LINKS = 4  # nodes that a row outside the graph takes its values from
 _COLUMNS = 32  # smoothed at a time, so that they stay in a CPU's cache
 _TOLERANCE = 0.01
 _ROUNDING = 1e-6  # of a squared distance between points of unit length
-_SMOOTHING = 0.9
 
 
 class Graph:
@@ -31,7 +28,6 @@ class Graph:
         sphere, size, device = Sphere(features, _DIMENSIONS), len(features), features.device
         self.nodes = sample(size, MAX_NODES, device)
         self.points = sphere(features, self.nodes)
-        self.kept = self.points.new_tensor(sphere.kept)
         search = NeighborSearch(self.points)
         self._join(*search(self.points, NEIGHBORS + 1))
 
@@ -48,14 +44,6 @@ class Graph:
     def to_(self, device: torch.device) -> None:
         """Move the graph to ``device``."""
         vars(self).update({name: tensor.to(device) for name, tensor in vars(self).items()})
-
-    def fidelity(self, num_classes: int) -> float:
-        """Return how far to believe the graph before labels can test it, from 0 to 1.
-
-        It sees the leading components only. Those can't tell classes apart which outnumber them,
-        unless they hold much of the variance.
-        """
-        return min(1.0, max(_DIMENSIONS / num_classes, float(self.kept) / _ENOUGH_KEPT)) ** 3
 
     def at(self, rows: Tensor, values: Tensor) -> Tensor:
         """Return the ``[nodes, columns]`` values at the given rows of the features."""
@@ -89,11 +77,6 @@ class Graph:
                 before, now = now, before
             block.copy_(now)
         return values
-
-    @cached_property
-    def smoothed_points(self) -> Tensor:
-        """Each node's point, averaged over its surroundings. Clusters draw together."""
-        return normalize(self.smooth_(self.points.clone(), _SMOOTHING))
 
     def _join(self, squares: Tensor, nearest: Tensor) -> None:
         """Set the rows of P, from the symmetric weights W + Wᵀ."""

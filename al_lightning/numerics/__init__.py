@@ -1,0 +1,1 @@
+"""PCA, neighbours, ridge and logistic regression, and the ensemble that combines them."""

@@ -1,0 +1,54 @@
+"""Logistic regression with soft targets, and the optimiser that stacking shares."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import optimize
+from torch import Tensor
+
+from al_lightning.numerics.sphere import principal_axes
+
+_MAX_AXES = 1024  # principal axes of the features, along which the weights may move
+_STEPS = 25
+
+
+def logistic(x: Tensor, targets: Tensor, precision: float) -> Tensor:
+    """Minimise the summed cross-entropy of ``x @ w``, plus ``precision`` · ‖w‖² / 2.
+
+    ``targets`` is ``[n, K]``, or ``[n, fits, K]`` for several fits at once. A row of zeros leaves
+    an example out of a fit. The result is ``[d, K]`` or ``[d, fits, K]``.
+    """
+    given, x, targets = x, x.cpu().float(), targets.cpu().float()
+    # In these coordinates the curvature is about even, so that a few steps are enough.
+    basis = principal_axes(x, min(_MAX_AXES, *x.shape))
+    basis /= ((x @ basis).square().sum(dim=0) / targets.shape[-1] + precision).sqrt()
+    z, penalties = x @ basis, precision * basis.square().sum(dim=0).unsqueeze(1)
+    counts = targets.sum(dim=-1, keepdim=True)
+
+    def loss(v: Tensor) -> tuple[Tensor, Tensor]:
+        log_p, pull = (z @ v).view_as(targets).log_softmax(dim=-1), penalties * v
+        errors = log_p.clamp(min=-60).exp_().mul_(counts) - targets  # subnormal numbers are slow
+        return (v * pull).sum() / 2 - (targets * log_p).sum(), z.T @ errors.flatten(1) + pull
+
+    zero = z.new_zeros(z.shape[1], targets[0].numel())
+    found = minimize(loss, zero, maxiter=_STEPS, maxcor=5, ftol=1e-4)
+    return (basis @ found).view(-1, *targets.shape[1:]).to(given)
+
+
+def minimize(
+    loss: Callable[[Tensor], tuple[Tensor, Tensor]], start: Tensor, **options: float
+) -> Tensor:
+    """Run L-BFGS on a function that returns its value and its gradient, on the CPU."""
+
+    def shaped(flat: np.ndarray) -> Tensor:
+        return torch.tensor(flat, dtype=start.dtype, device="cpu").view_as(start)
+
+    def flat_loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(shaped(flat))
+        return float(value), gradient.flatten().double().numpy()
+
+    first = start.flatten().double().numpy()
+    return shaped(
+        optimize.minimize(flat_loss, first, jac=True, method="L-BFGS-B", options=options).x
+    )
