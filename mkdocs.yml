@@ -65,6 +65,7 @@ nav:
       - benchmarks/training.md
       - benchmarks/pseudo-labels.md
       - benchmarks/noisy-labels.md
+      - benchmarks/ensemble.md
       - benchmarks/audit.md
       - benchmarks/error-bound.md
       - benchmarks/tasks.md
