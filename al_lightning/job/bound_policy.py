@@ -94,12 +94,8 @@ class _Outlook(NamedTuple):
 
 class BoundPolicy:
     def __init__(self, bound: ErrorBound, budget: Budget, plan: Plan) -> None:
-        self._bound, self._budget, self._ledger, self._seed = (
-            bound,
-            budget,
-            budget.ledger,
-            derive_seed(plan.seed, "checks"),
-        )
+        self._bound, self._budget, self._ledger = bound, budget, budget.ledger
+        self._seed = derive_seed(plan.seed, "checks")
         self._most_wrong, self._candidates = bound.most_wrong(plan.max_error or 0), plan.candidates
 
     def step(self, count: int, predict: Predict) -> Step:
@@ -111,13 +107,8 @@ class BoundPolicy:
             attempts = list(self._bound.attempts(hopefully=True))
             owed = [c.members.indices[c.unchecked] for c in attempts]
             checks = list(dict.fromkeys(copies.first[i] for own in owed for i in own if is_open[i]))
-            fitting = (c for c in attempts if c.lot.tolerance is not None)
-            live = next((c for c in [*fitting][::-1] if c.unfound <= self._most_wrong), None)
-            rest, needed = is_open.copy(), int(is_open.sum()) - self._most_wrong
-            if live is not None:
-                rest[live.indices] = False
-                needed = min(needed, int(rest.sum()) + live.unfound - self._most_wrong)
-            if (needed := max(needed, 0)) == 0 and not checks:
+            live, rest, needed = self._lacking(attempts, is_open)
+            if not (needed or checks):
                 return Step()
             if ranking is None:
                 ranking, evidence = self._ranked(is_open, predict, attempts)
@@ -138,6 +129,21 @@ class BoundPolicy:
             size = half if half * terms.rate >= _FEWEST else len(left.indices)
             size = min(size, math.ceil(max(count, _FEWEST) / terms.rate))
             self._commit(terms, _Ranking(*(part[:size] for part in left)), predict)
+
+    def _lacking(
+        self, attempts: list[Coverage], is_open: np.ndarray
+    ) -> tuple[Coverage | None, np.ndarray, int]:
+        """The latest attempt that could meet the goal, and a mask of what it doesn't cover.
+
+        The last result is how many answers would meet the goal without any more checks.
+        """
+        fitting = [c for c in attempts if c.lot.spent is None and c.unfound <= self._most_wrong]
+        rest, wrong = is_open.copy(), int(is_open.sum())
+        if fitting:
+            rest[fitting[-1].indices] = False
+            wrong = min(wrong, int(rest.sum()) + fitting[-1].unfound)
+            rest[self._bound.copies.first[rest]] = True  # which stands for a copy that was added
+        return fitting[-1] if fitting else None, rest, max(wrong - self._most_wrong, 0)
 
     def _outlook(
         self, live: Coverage | None, ranking: _Ranking, rest: np.ndarray, needed: int

@@ -132,7 +132,9 @@ class ErrorBound:
                     break
             indices = members.indices[:end]
             is_vouched = (indices >= 0) & is_unanswered[indices] & ~members.checked[:end]
-            places, unfound = np.flatnonzero(is_vouched), lot.unfound
+            place_of = np.full(len(first), -1)  # a label that was fixed twice counts once
+            place_of[indices[is_vouched]] = np.flatnonzero(is_vouched)
+            places, unfound = place_of[place_of >= 0], lot.unfound
             if unfound is None:
                 unfound = unfound_at_most(found, lot.rate, lot.risk, len(places))
             yield Coverage(

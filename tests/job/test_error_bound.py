@@ -196,6 +196,18 @@ def test_copies_are_asked_once_and_counted_each():
     assert task.errors(job) <= 50
 
 
+def test_copies_that_are_added_later_are_not_covered_by_old_checks():
+    task, rows = Task(), np.append(np.arange(SIZE), np.arange(300))
+    task.finish(job := task.job(store="labels.db", ids=range(SIZE)))
+    unasked = len({*range(300)} - job.labels.keys())
+    for name in ("features", "outputs", "truth"):
+        setattr(task, name, getattr(task, name)[rows])
+    job = task.job(store="labels.db", ids=range(1300))
+    assert job.status().error_bound == pytest.approx((50 + unasked) / 1300)
+    assert task.errors(task.finish(job)) <= 65
+    assert 50 / 1300 <= job.status().error_bound <= 0.05
+
+
 def test_a_job_that_reaches_its_cap_has_a_useful_bound():
     task = Task(size=5000)
     job = task.finish(task.job(budget=240, max_error=0.01))

@@ -170,7 +170,7 @@ export class LabelView {
       return notice(`${plural(job.labeled, "label")} in all`,
         note(ending ?? `${job.reason} The model is training.`),
         h("div.actions", null,
-          h("a.button.primary", { href: "#progress" }, "See how good the model is"),
+          h("a.button.primary", { href: "#progress" }, job.max_error === null ? "See how good the model is" : "See the result"),
           toReview && h("a.button", { href: "#review" }, "Review doubtful labels")));
     }
     if (job.open && !activity) {
