@@ -6,10 +6,13 @@ more so the surer the machine says that it is.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
+
+from al_lightning.numerics.logistic import minimize
 
 _DISTILLED_RIDGE, _RESIDUAL_RIDGE = 3.0, 1.0  # for features whose mean squared length is 1
 _CONFUSION, _BIAS = 0.4, 0.3  # prior deviations of what one class's label says of another class
@@ -38,12 +41,14 @@ class TrustedPrior:
         self._distilled = _ridge(x, said - self._usual, _DISTILLED_RIDGE)[0]
         self._logits: Callable[..., Tensor] | None = None
 
+    @torch.inference_mode(False)
     def fit(self, features: Tensor, prior: Tensor, held_out: Tensor, answers: Tensor) -> None:
         """``held_out`` has a model's logits from before it saw each answer, or zeros.
 
         ``answers`` is one-hot or multi-hot.
         """
         x, classes = self._standardized(features), answers.shape[1]
+        prior, held_out, answers = prior.clone(), held_out.clone(), answers.clone()  # for autograd
         unit = max(1.0, math.log(classes)) if self._has_one_class else 1.0
         share = len(x) / (len(x) + _EARLY)
         # Each source's weight is normal before any answer, with this mean and deviation.
@@ -105,26 +110,25 @@ class TrustedPrior:
         """The posterior's mode. Every parameter is scaled to be standard normal beforehand."""
         (means, deviations), classes = torch.tensor([*beliefs.values()]).T, answers.shape[1]
         misfit = cross_entropy if self._has_one_class else binary_cross_entropy_with_logits
-        with torch.inference_mode(False), torch.enable_grad():
-            shapes = (len(means),), (classes, classes), (classes,)
-            shift, confusion, bias = free = [torch.zeros(s, requires_grad=True) for s in shapes]
-            optimizer = torch.optim.LBFGS(free, max_iter=_STEPS, line_search_fn="strong_wolfe")
+        sizes = len(means), classes * classes, classes
 
-            def logits(sources: Mapping[str, Tensor], said: Tensor) -> Tensor:
-                total = _CONFUSION * said.clamp(min=0) @ confusion + _BIAS * bias
-                for name, weight in zip(beliefs, means + deviations * shift, strict=True):
-                    total = total + weight * sources[name]
-                return total
+        def logits(free: Tensor, sources: Mapping[str, Tensor], said: Tensor) -> Tensor:
+            shift, confusion, bias = free.split(sizes)
+            total = _CONFUSION * said.clamp(min=0) @ confusion.view(classes, -1) + _BIAS * bias
+            for name, weight in zip(beliefs, means + deviations * shift, strict=True):
+                total = total + weight * sources[name]
+            return total
 
-            def loss() -> Tensor:
-                optimizer.zero_grad()
-                value = misfit(logits(sources, said), answers, reduction="sum")
-                (value := value + sum(each.square().sum() for each in free) / 2).backward()
-                return value
+        def loss(free: Tensor) -> tuple[Tensor, Tensor]:
+            with torch.enable_grad():
+                value = misfit(
+                    logits(free.requires_grad_(), sources, said), answers, reduction="sum"
+                )
+                value = value + free.square().sum() / 2
+                return value.detach(), torch.autograd.grad(value, free)[0]
 
-            if len(answers):
-                optimizer.step(loss)
-        return torch.no_grad()(logits)
+        start = torch.zeros(sum(sizes))
+        return partial(logits, minimize(loss, start, maxiter=_STEPS) if len(answers) else start)
 
 
 def _speaks(prior: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ def test_a_good_machine_is_not_spoilt_by_features_that_say_nothing():
     assert job.predict()[1] == read("all.csv")[1]["label"] == "cat"
 
 
+@torch.inference_mode()
 def test_a_machine_that_mixes_up_the_classes_is_found_out():
     job = new_job(300, prior=np.eye(3)[(TRUTH + 1) % 3])
     assert accuracy(job) == 0
