@@ -53,6 +53,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--device", help="for the backbone: cpu, cuda:1, ... By default, a GPU")
     predict.set_defaults(action=_predict)
+    export = commands.add_parser("export", help="write a run's model as ONNX, with a script")
+    export.add_argument("model", type=Path, metavar="MODEL", help="a model.pt, or its folder")
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
+    export.add_argument(
+        "--examples",
+        type=Path,
+        metavar="INPUT",
+        help="data to check the export on, as `predict` takes it. By default, the run's own",
+    )
+    export.set_defaults(action=_export)
     labels.add_commands(commands.add_parser("labels", help="inspect and change a label store"))
     report = commands.add_parser("report", help="write one HTML page about finished runs")
     report.add_argument(
@@ -82,6 +92,16 @@ def _predict(options: argparse.Namespace) -> None:
     from al_lightning.cli.predict import predict
 
     predict(options)
+
+
+def _export(options: argparse.Namespace) -> None:
+    model = options.model / "model.pt" if options.model.is_dir() else options.model
+    for path in filter(None, (model, options.examples)):
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist. Check the path.")
+    from al_lightning.cli.export import export
+
+    export(model, options.output, options.examples)
 
 
 def _report(options: argparse.Namespace) -> None:

@@ -10,12 +10,19 @@ import torch
 from torch import Tensor
 
 from al_lightning.features.cache import BATCH_SIZE, Encoder, cached_features
-from al_lightning.features.images import Levels, enclosing_levels, open_image, value_range
+from al_lightning.features.images import Levels, enclosing_levels, value_range
+from al_lightning.models.framing import decoded
 from al_lightning.models.hub import ModelFiles, folder_digest, latest_commit, loading
-from al_lightning.models.image_encoder import TimmEncoder, TwoTowerEncoder, has_text_tower
+from al_lightning.models.image_encoder import (
+    TimmEncoder,
+    TransformersEncoder,
+    TwoTowerEncoder,
+    has_text_tower,
+    is_timm,
+)
 from al_lightning.models.text_encoder import Recipe, TextEncoder, read_recipe
 
-_DECODED_SIDE, MOST_WORDS = 512, 1000
+MOST_WORDS = 1000
 _DEEP_SUFFIXES = {".pgm", ".png", ".ppm", ".tif", ".tiff"}  # formats with over 8 bits of grey
 
 
@@ -114,16 +121,12 @@ class Backbone:
             raise ValueError(f"a text to tag must have 1 to {MOST_WORDS:,} words")
         if self.kind != "image":
             return example
-        levels = self.levels
-        if levels is None and (own := value_range(example)):
-            levels = {own[0]: (0, max(own[2], 0) or 1)}
-        side = max(self.image_size or 0, _DECODED_SIDE)
-        return self._encoder.prepare(open_image(example, at_least=side, levels=levels))
+        return self.encoder.prepare(decoded(example, self.image_size, self.levels))
 
     @torch.no_grad()
     def embed(self, batch: list[Any]) -> Any:
         is_words = self.kind == "words"
-        features = self._encoder.words(batch) if is_words else self._encoder(batch).float().cpu()
+        features = self.encoder.words(batch) if is_words else self.encoder(batch).float().cpu()
         if not all(part.isfinite().all() for part in (features if is_words else [features])):
             raise OSError(
                 f"The backbone {self.name!r} gave features that aren't finite on {self._device}. "
@@ -145,7 +148,7 @@ class Backbone:
             return self
         with loading(self.kind, self.name):
             has_one = has_text_tower(self._files)
-        return _TextTower(self.identity(), lambda: self._encoder) if has_one else None
+        return _TextTower(self.identity(), lambda: self.encoder) if has_one else None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.arguments() | {"_device": self._device}
@@ -166,10 +169,11 @@ class Backbone:
         return ModelFiles(folder)
 
     @cached_property
-    def _encoder(self) -> Any:
+    def encoder(self) -> Any:
+        """The network, with its weights."""
         encoder: torch.nn.Module
         with loading(self.kind, self.name), torch.random.fork_rng(devices=[]):
-            if self.kind == "image" and not has_text_tower(self._files):
+            if self.kind == "image" and is_timm(self._files):
                 encoder = TimmEncoder(self._files, self.image_size)
             else:
                 from transformers.utils import logging
@@ -177,7 +181,8 @@ class Backbone:
                 if not sys.stderr.isatty():
                     logging.disable_progress_bar()
                 if self.kind == "image":
-                    encoder = TwoTowerEncoder(self._files, self.image_size)
+                    kind = TwoTowerEncoder if has_text_tower(self._files) else TransformersEncoder
+                    encoder = kind(self._files, self.image_size)
                 else:
                     encoder = TextEncoder(self._files, Recipe(**self.recipe or {}))
                     encoder.float().eval()(["Can it read a text?"])

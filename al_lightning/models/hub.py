@@ -97,7 +97,11 @@ def loading(kind: str, name: str) -> Iterator[None]:
             f"A pretrained backbone needs {package}. Install al-lightning with its extra "
             "`pretrained`: in a clone, `pip install '.[pretrained]'`."
         )
-    wanted = "a timm, CLIP or SigLIP model" if kind == "image" else "a transformers model of text"
+    wanted = (
+        "an image model of timm or transformers"
+        if kind == "image"
+        else "a transformers model of text"
+    )
     try:
         yield
     except (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:

@@ -75,18 +75,13 @@ def fit_encoding(table: Table, mark: str, categorical: Collection[str] = ()) -> 
 
 def encode(encoding: Encoding, table: Table, mark: str) -> np.ndarray:
     """The ``[rows, d]`` features. Columns that the encoding doesn't name are ignored."""
-    from sklearn.preprocessing import MultiLabelBinarizer
-
     if missing := [entry["name"] for entry in encoding if entry["name"] not in table.columns]:
         raise ValueError(f"{table.source} lacks the columns {missing!s:.300}. Add them.")
     parts = []
     for entry in encoding:
         if known := entry.get("categories"):
             values, places = categories(table.columns[entry["name"]], mark)
-            rows = ({value}.intersection(known) for value in values)
-            parts.append(
-                MultiLabelBinarizer(classes=known).fit_transform(rows).astype("u1")[places]
-            )
+            parts.append((np.array(values, object)[:, None] == np.array(known, object))[places])
         else:
             scaled = (_numbers(table, entry["name"], mark) - entry["centre"]) / entry["scale"]
             # An outlier is drawn in, smoothly, so that it can't dwarf the other columns.

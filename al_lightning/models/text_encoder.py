@@ -121,13 +121,10 @@ class TextEncoder(nn.Module):
         ends = [torch.tensor([len(word) + 1 for word in words]).cumsum(0) - 1 for words in split]
         sums: list[Any] = [None] * len(texts)
         size = max(1, _TOKENS_PER_PASS // tokens["input_ids"].shape[1])
-        model = self.model[0].model
-        inputs = inspect.signature(model.forward).parameters
+        inputs = inspect.signature(self.model[0].model.forward).parameters
         for rows in torch.arange(len(tokens["input_ids"])).split(size):
             part = {k: v[rows].to(self.model.device) for k, v in tokens.items() if k in inputs}
-            layers = model(**part, output_hidden_states=True).hidden_states
-            # The last layer of a sentence model says little about single words.
-            states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).float().cpu()
+            states = self.token_states(**part).float().cpu()
             states = torch.nn.functional.pad(states, (0, 1), value=1.0)  # counts the pieces
             for row, pieces in zip(rows.tolist(), states, strict=True):
                 text = tokens["overflow_to_sample_mapping"][row]
@@ -138,6 +135,11 @@ class TextEncoder(nn.Module):
                 sums[text].index_add_(0, owners, pieces[last > 0])
         # A word that the tokenizer drops must not look like padding, which is all zeros.
         return [(own[:, :-1] / own[:, -1:]).where(own[:, -1:] > 0, 1e-6) for own in sums]
+
+    def token_states(self, **tokens: Tensor) -> Tensor:
+        """The last layer of a sentence model says little about single words."""
+        layers = self.model[0].model(**tokens, output_hidden_states=True).hidden_states
+        return torch.cat([layers[len(layers) // 2], layers[-1]], dim=2)
 
 
 def _sentence_model(files: ModelFiles, recipe: Recipe) -> Any:

@@ -11,7 +11,8 @@ from al_lightning._strings import Mapped, compact
 from al_lightning.features.stored import StoredRows
 from al_lightning.formats.tables import Table, column_name, read_table
 from al_lightning.sources.base import PIECE, Listing, Piece
-from al_lightning.sources.rows import MAX_BYTES, RowSource, as_text, check_ids, row_texts
+from al_lightning.sources.row_ids import as_text, row_texts
+from al_lightning.sources.rows import MAX_BYTES, RowSource, check_ids
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Value
 

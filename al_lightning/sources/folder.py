@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import unicodedata
-import warnings
-from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +13,7 @@ from al_lightning._strings import Strings
 from al_lightning.formats.text import FileFaults
 from al_lightning.models.hub import check_exists
 from al_lightning.sources.base import BackboneSource, Listing, Piece
+from al_lightning.sources.image_files import find_images
 from al_lightning.sources.starting_labels import read_starting_labels
 from al_lightning.tasks import Task
 
@@ -24,12 +21,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from al_lightning.models.backbone import Backbone
-
-SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".jp2", ".pgm", ".png"}
-SUFFIXES |= {".apng", ".pbm", ".ppm", ".tga", ".tif", ".tiff", ".webp"}
-# These need a plugin for Pillow, or another program. They are listed so that they are named.
-_OTHER_IMAGES = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".heic", ".heif", ".hif", ".jxl"}
-_OTHER_IMAGES |= {".nef", ".orf", ".psd", ".raf", ".rw2", ".svg"}
 
 
 @dataclass
@@ -78,39 +69,7 @@ class ImageFolder(BackboneSource):
 
 
 def list_images(root: Path, *, without: Collection[Path] = ()) -> Listing:
-    """Every image at any depth, except in hidden folders and those named ``without``.
-
-    Links are followed last, and only to what has not been seen, so that no image is there twice.
-    """
-    if not root.is_dir():
-        raise NotADirectoryError(f"{root} is not a folder. Give the folder that holds the images.")
-    seen = {os.path.realpath(path) for path in without if path.resolve() != root.resolve()}
-    found = {}
-    waiting = deque([(str(root), os.path.realpath(root), "", True)])
-    while waiting:
-        path, real, id_, is_folder = waiting.popleft()
-        if real in seen:
-            continue
-        seen.add(real)
-        if is_folder:
-            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-                if entry.name.startswith((".", "__MACOSX")):
-                    continue
-                is_link, name = entry.is_symlink(), f"{id_}/{entry.name}".lstrip("/")
-                target = os.path.realpath(entry) if is_link else real + os.sep + entry.name
-                add = waiting.append if is_link else waiting.appendleft
-                add((entry.path, target, name, entry.is_dir()))
-        elif Path(id_).suffix.lower() not in SUFFIXES | _OTHER_IMAGES:
-            pass
-        elif any("\ud800" <= letter <= "\udfff" for letter in path):
-            warnings.warn(f"{path!a} is left out: its name isn't UTF-8.", stacklevel=2)
-        elif not Path(path).is_file():
-            warnings.warn(f"{path} is left out: it leads to no file.", stacklevel=2)
-        else:  # macOS and Linux spell accents differently
-            found[unicodedata.normalize("NFC", id_)] = str(Path(path))
-    if not found:
-        raise ValueError(f"{root} holds no images. These count: {', '.join(sorted(SUFFIXES))}.")
-    return _listing(found)
+    return _listing(find_images(root, without=without))
 
 
 def _listing(files: dict[str, str]) -> Listing:

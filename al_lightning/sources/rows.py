@@ -1,9 +1,9 @@
 """What the kinds of data in rows share: their columns of ids and labels, and their numbers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from al_lightning._strings import Mapped, Strings
+from al_lightning._strings import Strings
 from al_lightning.formats.numbers import UNKNOWN, decimal_mark
 from al_lightning.formats.tables import Table, column_name
 from al_lightning.formats.text import FileFaults
@@ -75,18 +75,3 @@ def check_ids(table: Table, ids: Sequence[str]) -> None:
                 for row, problem in sorted(problems)
             )
         )
-
-
-def row_texts(table: Table) -> Sequence[str]:
-    """Each row as people are shown it: a line of "column: value" for each column."""
-
-    def lines(at: int) -> Iterator[str]:
-        for name, column in table.columns.items():
-            yield f"{name}: {' '.join(column[at].split())}".rstrip()
-
-    return Mapped(lambda at: "\n".join(lines(at)), range(len(table.rows)))
-
-
-def as_text(cell: str) -> str:
-    """Stores hold hashes of these."""
-    return cell.replace("\r\n", "\n").strip()

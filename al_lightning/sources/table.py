@@ -1,15 +1,13 @@
 """``data=table``: rows of numbers and categories, in a CSV or Parquet file."""
 
-import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
 from typing_extensions import override
 
 from al_lightning._strings import Strings, compact
@@ -19,14 +17,14 @@ from al_lightning.formats.numbers import witnesses
 from al_lightning.formats.tables import Table, column_name, read_table, table_pieces
 from al_lightning.formats.text import FileFaults
 from al_lightning.models.table_encoding import (
-    categories,
     encode,
     fit_encoding,
     warn_of_strange_columns,
 )
 from al_lightning.sources.base import Listing, Piece
 from al_lightning.sources.label_columns import LabelColumns
-from al_lightning.sources.rows import MAX_BYTES, RowSource, check_ids, row_texts
+from al_lightning.sources.row_ids import content_ids, row_texts
+from al_lightning.sources.rows import MAX_BYTES, RowSource, check_ids
 from al_lightning.tasks import Task
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
@@ -149,23 +147,3 @@ def _content(table: Table, mark: str, at: int) -> str:
     """A row's values, whatever the order of the columns and the spelling of the numbers."""
     values = {name: category(column[at], mark) for name, column in table.columns.items()}
     return json.dumps(values, sort_keys=True)
-
-
-def content_ids(parts: Iterable[Table], mark: str) -> Sequence[str]:
-    """Ids that stay when rows are sorted or added. Stores hold them. Copies are numbered."""
-    contents = (content.encode() for part in parts for content in _contents(part, mark))
-    hashes = np.fromiter((int.from_bytes(hashlib.sha256(c).digest()[:8]) for c in contents), "u8")
-    order, copies = hashes.argsort(kind="stable"), np.empty(len(hashes), np.int64)
-    copies[order] = np.arange(1, len(order) + 1) - np.searchsorted(hashes[order], hashes[order])
-    pairs = zip(map(int, hashes), map(int, copies), strict=True)
-    return Strings(f"r{own:016x}-{copy}" if copy > 1 else f"r{own:016x}" for own, copy in pairs)
-
-
-def _contents(table: Table, mark: str) -> Iterator[str]:
-    """The ``_content`` of each row, but a column at a time, which is faster."""
-    quoted, entries = json.encoder.encode_basestring_ascii, []
-    for name in sorted(table.columns):
-        values, places = categories(table.columns[name], mark)
-        spelt = [f"{quoted(name)}: {quoted(value)}" for value in values]
-        entries.append(map(spelt.__getitem__, places.tolist()))
-    return ("{" + ", ".join(row) + "}" for row in zip(*entries, strict=True))

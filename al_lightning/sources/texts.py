@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import warnings
 from collections import Counter
@@ -21,7 +20,8 @@ from al_lightning.formats.text import FileFaults, read_lines
 from al_lightning.labels.ids import NameIndex
 from al_lightning.models.hub import check_exists
 from al_lightning.sources.base import PIECE, BackboneSource, Listing, Piece
-from al_lightning.sources.rows import MAX_BYTES, RowSource, as_text
+from al_lightning.sources.row_ids import as_text, text_id
+from al_lightning.sources.rows import MAX_BYTES, RowSource
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example
 
@@ -173,8 +173,3 @@ def _numbered_copies(ids: Strings) -> Strings:
         counts[first] += 1
         suffixes[later] = f"-{counts[first] + 1}"
     return Strings(id_ + suffixes.get(at, "") for at, id_ in enumerate(ids))
-
-
-def text_id(text: str) -> str:
-    """Stores hold these ids. The letter keeps a spreadsheet from reading one as a number."""
-    return "t" + hashlib.sha256(text.encode()).hexdigest()[:16]

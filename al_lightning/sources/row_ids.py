@@ -1,0 +1,51 @@
+"""What a text or a table's row is called, and how it is shown. Exported models carry this file."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from al_lightning._strings import Mapped, Strings
+from al_lightning.formats.tables import Table
+from al_lightning.models.table_encoding import categories
+
+
+def row_texts(table: Table) -> Sequence[str]:
+    """Each row as people are shown it: a line of "column: value" for each column."""
+
+    def lines(at: int) -> Iterator[str]:
+        for name, column in table.columns.items():
+            yield f"{name}: {' '.join(column[at].split())}".rstrip()
+
+    return Mapped(lambda at: "\n".join(lines(at)), range(len(table.rows)))
+
+
+def as_text(cell: str) -> str:
+    """Stores hold hashes of these."""
+    return cell.replace("\r\n", "\n").strip()
+
+
+def text_id(text: str) -> str:
+    """Stores hold these ids. The letter keeps a spreadsheet from reading one as a number."""
+    return "t" + hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def content_ids(parts: Iterable[Table], mark: str) -> Sequence[str]:
+    """Ids that stay when rows are sorted or added. Stores hold them. Copies are numbered."""
+    contents = (content.encode() for part in parts for content in _contents(part, mark))
+    hashes = np.fromiter((int.from_bytes(hashlib.sha256(c).digest()[:8]) for c in contents), "u8")
+    order, copies = hashes.argsort(kind="stable"), np.empty(len(hashes), np.int64)
+    copies[order] = np.arange(1, len(order) + 1) - np.searchsorted(hashes[order], hashes[order])
+    pairs = zip(map(int, hashes), map(int, copies), strict=True)
+    return Strings(f"r{own:016x}-{copy}" if copy > 1 else f"r{own:016x}" for own, copy in pairs)
+
+
+def _contents(table: Table, mark: str) -> Iterator[str]:
+    """Each row's values as sorted JSON. A column at a time is faster than a row at a time."""
+    quoted, entries = json.encoder.encode_basestring_ascii, []
+    for name in sorted(table.columns):
+        values, places = categories(table.columns[name], mark)
+        spelt = [f"{quoted(name)}: {quoted(value)}" for value in values]
+        entries.append(map(spelt.__getitem__, places.tolist()))
+    return ("{" + ", ".join(row) + "}" for row in zip(*entries, strict=True))
