@@ -55,6 +55,12 @@ class Inputs:
     def classes(self) -> Classes:
         return self.task.classes
 
+    @property
+    def job_reading(self) -> dict[str, Any]:
+        """The part of ``reading`` that the store keeps, so that later runs read alike."""
+        kept = self.reading.keys() & {"backbone", "separator", "decimal"}
+        return {key: self.reading[key] for key in kept}
+
     def as_fixed_features(self) -> FixedFeatures:
         """For choosing before there is a model. A text is the mean of its words."""
         rows: Any = self.pool

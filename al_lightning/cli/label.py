@@ -171,6 +171,7 @@ def _ask_until_there_are_classes(path: Path, plan: Plan, inputs: Inputs, page: P
         ids = Ids(len(inputs.pool), inputs.ids)
         ledger = Ledger(type(inputs.task)(), ids, examples=features, store=store)
         ledger.open()
+        ledger.set_metadata(reading=inputs.job_reading)
         job = LabelingJob.of_ledger(ledger)
         job.set_plan(replace(plan, max_error=None))  # there are no labels to vouch for yet
         job.use_model(features, task=Classification.of(numbered(2)))

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from al_lightning.cli.settings import has_machine_labels
 from al_lightning.formats.text import FileFaults
@@ -62,6 +64,7 @@ def read_own_data(settings: dict[str, Any], *, needs_classes: bool = False) -> O
         raise ValueError(f"Give a value for data.classes, as 'data.classes=[{example}]'.")
     descriptions = read_descriptions(source.descriptions, task)
     source.reading, votes = metadata.reading, NamedVotes()
+    settings["data"] |= source.settle(_earlier_data(output) if records.asked else None)
     source.keeps_copies = settings["max_error"] is not None
     start = source.file("labels") if source.labels else None
     pool, test = source.read(task, output)
@@ -103,6 +106,13 @@ def _stored(path: Path) -> tuple[Records, Metadata]:
         return Records(), Metadata()
     with LabelStore(path, "read") as store:
         return Records(**store.read_new()), store.metadata()
+
+
+def _earlier_data(output: Path) -> dict[str, Any]:
+    path = output / "config.yaml"
+    with suppress(OSError, yaml.YAMLError, TypeError, KeyError):  # it may be gone, or edited
+        return yaml.safe_load(path.read_bytes())["data"]
+    return {}
 
 
 def _correct_fingerprints(path: Path, misread: Listing, pool: Listing) -> None:

@@ -35,7 +35,6 @@ from al_lightning.tasks.networks import outputs_of
 _BATCH_SIZE, _AT_ONCE = 256, 1024
 _MOST_PREDICTED = 2_000_000
 _NEGATIVE = re.compile(r" *-[\d.,]+([eE][-+]?\d+)?%? *")
-_KEPT_BY_THE_JOB = {"backbone", "separator", "decimal"}
 
 
 class RunRecorder(Callback):
@@ -108,12 +107,10 @@ class RunRecorder(Callback):
 
     def _write_start(self) -> None:
         assert self._job is not None
-        ledger, reading = self._job.ledger, self._inputs.reading
+        ledger = self._job.ledger
         for folder in (self._folder, self._folder / "examples"):
             clear_unfinished(folder)
-        ledger.set_metadata(
-            reading={key: reading[key] for key in reading.keys() & _KEPT_BY_THE_JOB}
-        )
+        ledger.set_metadata(reading=self._inputs.job_reading)
         config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
         write_whole(self._folder / "config.yaml", config.encode())
         if self._zero_shot is not None and not ledger.training_labels():

@@ -82,6 +82,17 @@ def folder_digest(folder: str) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
+def image_model_name(name: str) -> str:
+    """timm's own names, such as "resnet18", stand for one of its models on Hugging Face."""
+    if "/" in name or Path(name).exists():
+        return name
+    with loading("image", name):
+        import timm
+
+        known = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    return (known and known.hf_hub_id) or name
+
+
 def check_exists(kind: str, name: str) -> None:
     """Catch a misspelt name, without importing torch."""
     with loading(kind, name):

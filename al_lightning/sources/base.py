@@ -114,6 +114,13 @@ class Source(ABC):
             raise FileNotFoundError(f"{path} does not exist. Check `data.{key}`.")
         return path
 
+    def settle(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+        """Choose the settings that are left to it, and return them.
+
+        ``earlier`` has those under ``data`` of the job's last run, if it has asked anything.
+        """
+        return {}
+
     @abstractmethod
     def read(self, task: Task, output: Path) -> tuple[Listing, Listing | None]:
         """The pool and the test set. ``output`` is the run's folder."""

@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from al_lightning._strings import Strings
 from al_lightning.formats.text import FileFaults
-from al_lightning.models.hub import check_exists
+from al_lightning.models.hub import check_exists, image_model_name
 from al_lightning.sources.base import BackboneSource, Listing, Piece
 from al_lightning.sources.image_files import find_images
 from al_lightning.sources.starting_labels import read_starting_labels
@@ -23,15 +23,31 @@ if TYPE_CHECKING:
     from al_lightning.models.backbone import Backbone
 
 
+_DEFAULT = "facebook/dinov2-small", 140
+_FIRST_DEFAULT = "timm/resnet18.a1_in1k"  # of the jobs whose stores name no backbone
+
+
 @dataclass
 class ImageFolder(BackboneSource):
     name: str = "folder"
-    backbone: str = "timm/resnet18.a1_in1k"
+    backbone: str = "auto"
     image_size: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.shows_files = True
+
+    @override
+    def settle(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+        if self.backbone == "auto":
+            name, size = _DEFAULT
+            if saved := self.reading.get("backbone"):
+                name, size = saved["name"], saved["image_size"]
+            elif earlier is not None:
+                name, size = earlier.get("backbone", _FIRST_DEFAULT), earlier.get("image_size")
+            self.backbone, self.image_size = name, self.image_size or size
+        self.backbone = image_model_name(self.backbone)
+        return {"backbone": self.backbone, "image_size": self.image_size}
 
     @override
     def read(self, task: Task, output: Path) -> tuple[Listing, Listing | None]:

@@ -19,6 +19,7 @@ from torch.testing import assert_close
 
 from al_lightning.features.cache import cached_features
 from al_lightning.models.backbone import Backbone
+from al_lightning.sources import ImageFolder
 from tests import stand_ins
 from tests.stand_ins import SIZES
 
@@ -239,6 +240,52 @@ def test_two_towers_give_the_similarities_of_clip(size):
     _, names = cached_features(backbone.text_tower(), ["purr", "bark"], CACHE)
     cosines = backbone.features_of(files) @ names.T
     assert_close(cosines, expected / model.logit_scale.exp())
+
+
+@pytest.mark.parametrize(
+    ("model", "processor", "size"),
+    [
+        ("Dinov2Model", transformers.BitImageProcessor(size=40, crop_size=32), None),
+        ("ViTForImageClassification", transformers.ViTImageProcessor(size=32), None),
+        ("ViTMAEModel", transformers.ViTImageProcessor(size=32), 48),
+        ("ResNetModel", transformers.ConvNextImageProcessor(size=32, crop_pct=0.8), None),
+    ],
+)
+def test_an_image_model_of_transformers_gives_its_pooled_features(model, processor, size):
+    kind, sizes = getattr(transformers, model), SIZES | {"image_size": 32, "patch_size": 8}
+    if is_resnet := model == "ResNetModel":
+        sizes = {"embedding_size": 8, "hidden_sizes": [32], "depths": [1]}
+    network = kind(kind.config_class(**sizes)).eval()
+    network.save_pretrained("net")
+    processor.save_pretrained("net")
+    image = Image.linear_gradient("L").rotate(30).resize((90, 60)).convert("RGB")
+    image.save("a.png")
+    found = for_images([], size).features_of(["a.png", "a.png"])
+    assert_close(found[0], found[1], atol=1e-4, rtol=0)  # no patch is hidden at random
+    if size is None:
+        output = network.base_model(**processor(image, return_tensors="pt"))
+        expected = output.pooler_output.flatten(1) if is_resnet else output.last_hidden_state[:, 0]
+        assert_close(found[:1], expected, atol=0.05, rtol=0)
+
+
+def test_a_text_model_is_no_backbone_for_images():
+    stand_ins.write_text_backbone("net")
+    with pytest.raises(OSError, match="It takes no images"):
+        for_images([]).features_of([noise("a.png", 0, 255)])
+
+
+def test_a_job_keeps_its_backbone_unless_another_is_named():
+    def settled(earlier=None, saved=None, **given):
+        source = ImageFolder(**given)
+        source.reading = {"backbone": saved} if saved else {}
+        return tuple(source.settle(earlier).values())
+
+    assert settled() == ("facebook/dinov2-small", 140)
+    assert settled({}) == ("timm/resnet18.a1_in1k", None)
+    assert settled({"backbone": "a/b", "image_size": 64}) == ("a/b", 64)
+    assert settled({}, {"name": "c/d", "image_size": 32}) == ("c/d", 32)
+    assert settled({}, {"name": "c/d", "image_size": 32}, backbone="e/f") == ("e/f", None)
+    assert settled(backbone="resnet18") == ("timm/resnet18.a1_in1k", None)
 
 
 def test_siglip_reads_names_in_lower_case():

@@ -7,11 +7,14 @@ import pytest
 
 from tests.releases.public_api import FOLDER, REQUIRED, breaks, describe, signature
 
+# For new jobs only. The changelog gives the key that restores each.
+CHANGED = ["data=folder: backbone was timm/resnet18.a1_in1k, and is auto"]
+
 
 @pytest.mark.parametrize(("release", "count"), [("release_1", 14), ("release_2", 15)])
 def test_no_name_argument_flag_key_or_preset_is_gone_or_changed(release, count):
     old = json.loads((FOLDER / release / "api.json").read_bytes())
-    assert breaks(old["api"], describe(old["shown"])) == []
+    assert breaks(old["api"], describe(old["shown"])) == CHANGED
     targets = {
         target
         for items in old["api"].values()
