@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from al_lightning.models.backbone import Backbone
 
 
-_DEFAULT = "facebook/dinov2-small", 140
+_DEFAULT: tuple[str, Any] = "facebook/dinov2-small", 140
 _FIRST_DEFAULT = "timm/resnet18.a1_in1k"  # of the jobs whose stores name no backbone
 
 
