@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor
 
 from al_lightning.callbacks.checkpoint import Progress
 from al_lightning.callbacks.model import DistributedModel, probed
@@ -23,14 +22,13 @@ from al_lightning.labels.store import LabelStore
 
 
 class Exporter(NamedTuple):
-    """What outlasts a fit, which is none of its embeddings. ``held_out`` is the labeler's."""
+    """What outlasts a fit, which is none of its embeddings."""
 
     trainer: Trainer
     data: ActiveDataModule
     plan: Plan
     embed: Embed | None
     progress: Progress
-    held_out: dict[int, Tensor]
 
     def write(
         self, path: str | os.PathLike[str], columns: Mapping[str, Sequence[Any]] | None
@@ -69,6 +67,5 @@ class Exporter(NamedTuple):
             embedder = probed(trainer, self.data, self.plan, self.embed)
             model = DistributedModel(trainer, embedder, lambda: self.progress.weights, alone=True)
             labeler = Labeler(model, ledger, task, self.plan.prior)
-            labeler.held_out = self.held_out
             is_trained = bool(ledger.records.rounds)
             yield from labeler.pieces(indices, scanned(model, indices) if is_trained else None)

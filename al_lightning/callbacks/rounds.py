@@ -82,7 +82,7 @@ class Rounds:
         if trainer.is_global_zero:
             embedder.progress = client.oracle.progress
         client.open(saved, cleanup)
-        exporter = Exporter(trainer, self._data, plan, options.embed, self._progress, {})
+        exporter = Exporter(trainer, self._data, plan, options.embed, self._progress)
         on_open(exporter)
         for callback in internals.callbacks(trainer):
             if hasattr(callback, "on_job_start"):
@@ -98,8 +98,7 @@ class Rounds:
         if saved and is_resumed:
             self._progress = dataclasses.replace(saved)
             self._saved_position = internals.Position(*saved.position)
-        held_out = client.job.labeler.held_out if client.job else {}
-        on_open(exporter._replace(progress=self._progress, held_out=held_out))
+        on_open(exporter._replace(progress=self._progress))
         reset.progress, self._progress.round = self._progress, self._targets.round
         publish(history(link.snapshot(), self._progress.round - (not self._progress.finished)))
         self._serve(self._targets, self._progress.first_epoch)

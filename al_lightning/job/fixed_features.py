@@ -157,6 +157,7 @@ class FixedFeatures:
         with torch.no_grad():
             return torch.cat([self._final[1].network(part) for part in rows.split(_AT_ONCE)])
 
+    @torch.inference_mode(False)
     def _fitted(self, ledger: Ledger, labels: Mapping[int, Target], seed: int) -> Learner:
         learner = Learner(self.rows, ledger.task, name="linear")
         learner.fit(dict(labels), ledger.votes_on(labels), seed=seed)

@@ -367,6 +367,9 @@ class LabelingJob:
         if is_cancelled():
             return 0
         ledger.pose(questions)
+        if self.labeler.has_prior and view.trained_on is not None:
+            new = sorted(ledger.ids.index(q.id) for q in questions if q.purpose != RELABEL)
+            ledger.add(predictions=[*self.labeler.predictions(view.scan(new))])
         self.update_bound(expected)
         if not questions and plan.max_error is None:
             ledger.set_metadata(exhausted_at=len(ledger.records.answers))
@@ -416,8 +419,6 @@ class LabelingJob:
 
         self.ledger.add(verdicts=verdicts(self.view, round_))
         labels = self.ledger.training_labels(round_)
-        if self.labeler.has_prior and (learnt := self.view.trained_on) is not None:
-            self.labeler.note(self.view.latest, [index for index in labels if index not in learnt])
         pseudo, metrics = self.view.pseudo_labels(labels)
         self.view.forget()
         return RoundTargets(round_, labels, pseudo, metrics)

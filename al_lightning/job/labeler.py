@@ -12,6 +12,7 @@ from al_lightning.job.candidates import LARGE_POOL
 from al_lightning.job.pool_view import Model, in_parts
 from al_lightning.job.trust import TrustedPrior
 from al_lightning.labels.ledger import Ledger
+from al_lightning.labels.records import Prediction
 from al_lightning.propagation.prior import check_prior
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Target
@@ -22,27 +23,22 @@ Piece = tuple[np.ndarray, Any]  # ascending indices, and what `Task.decide` take
 
 
 class Labeler:
-    """Gives the outputs that the job's guesses, its error bound and its export go by.
-
-    Attributes:
-        held_out: For an answered index, the logits of the last model that had not seen the answer.
-    """
+    """Gives the outputs that the job's guesses, its error bound and its export go by."""
 
     def __init__(self, model: Model, ledger: Ledger, task: Task, prior: Any) -> None:
         self._model, self._ledger, self._task = model, ledger, task
         table = check_prior(prior, size=ledger.ids.size, num_classes=len(task.classes))
         self.has_prior, self._prior = table is not None, torch.empty(0) if table is None else table
-        self.held_out: dict[int, Tensor] = {}
         self._initial: Embedding | None = None
         self._trusted: TrustedPrior | None = None
         self._fitted_to: Mapping[int, Target] | None = None
 
-    def note(self, embedding: Embedding | None, new: list[int]) -> None:
-        """The model that gave ``embedding`` has not been trained on the answers about ``new``."""
-        if embedding is not None and embedding.outputs is not None:
-            held = np.array(new, dtype=np.int64)[embedding.holds(new)]
-            logits = self._task.logits(embedding.outputs[embedding.rows_of(held)]).cpu()
-            self.held_out |= zip(held.tolist(), logits.float(), strict=True)
+    def predictions(self, embedded: Iterable[Embedding]) -> Iterator[Prediction]:
+        """To be stored with questions. Once they are answered, these show how good the model is."""
+        for indices, _, outputs, _ in embedded:
+            if outputs is not None:
+                logits = self._task.logits(outputs).cpu().double().round(decimals=2).tolist()
+                yield from map(Prediction, map(self._ledger.ids.__getitem__, indices), logits)
 
     def pieces(self, indices: np.ndarray, embedded: Iterable[Embedding] | None) -> Iterator[Piece]:
         """For the ascending ``indices``, which a trained model, if there is one, has ``embedded``.
@@ -81,9 +77,10 @@ class Labeler:
             self._trusted = TrustedPrior(features, prior, has_one_class=self._task.has_one_class)
         if (labels := self._ledger.labels()) != self._fitted_to:
             held, features, prior = self._inputs(np.array(sorted(labels), dtype=np.int64))
-            held_out = torch.zeros(prior.shape)
+            held_out, logits = torch.zeros(prior.shape), dict(self._ledger.records.predictions)
             for row, index in enumerate(held.tolist()):
-                held_out[row] = self.held_out.get(index, 0.0)
+                if len(own := logits.get(self._ledger.ids[index], ())) == prior.shape[1]:
+                    held_out[row] = torch.tensor(own)
             self._trusted.fit(features, prior, held_out, self._hot(labels, held))
             self._fitted_to = labels
         return self._trusted

@@ -67,7 +67,6 @@ class PoolView:
 
     Attributes:
         trained_on: The labels that the model has learnt, or None while it is untrained.
-        latest: What the latest model has embedded so far.
         seconds: How long the latest model's passes have taken.
     """
 
@@ -78,7 +77,7 @@ class PoolView:
         self.trained_on: Mapping[int, Target] | None = None
         self.seconds = 0.0
         self._dropout_seed: int | None = None
-        self.latest: Embedding | None = None
+        self._latest: Embedding | None = None
         self._initial: Embedding | None = None
         self._embedded = self._embedded_initially = np.empty(0, dtype=np.int64)
 
@@ -94,7 +93,7 @@ class PoolView:
 
     def forget(self) -> None:
         """Free the embedding, since the model is about to change."""
-        self.latest, self._embedded = None, self._embedded[:0].copy()
+        self._latest, self._embedded = None, self._embedded[:0].copy()
         self.model.forget()
 
     def embed(self, indices: np.ndarray, description: str) -> Embedding | None:
@@ -104,31 +103,32 @@ class PoolView:
             if self.scope.is_whole:  # adding to the whole pool would copy it
                 new = indices
                 self.forget()
-            self.latest = self.model.embed(new, description, self._dropout_seed)
+            self._latest = self.model.embed(new, description, self._dropout_seed)
             self._embedded = np.union1d(self._embedded, new) if len(self._embedded) else new
             self.seconds += time.perf_counter() - started
-            if self.latest is not None and len(dropped := new[~self.latest.holds(new)]):
+            if self._latest is not None and len(dropped := new[~self._latest.holds(new)]):
                 warnings.warn(
                     f"The `collate_fn` drops {len(dropped)} examples, such as index {dropped[0]}, "
                     "so they are not asked about.",
                     stacklevel=2,
                 )
-        return _among(self.latest, indices)
+        return _among(self._latest, indices)
 
     def whole(self) -> Embedding | None:
         """Every example in the scope that is not skipped."""
         whole = self.embed(self.scope.indices(), "Embedding the pool")
         return whole and whole.only(~np.isin(whole.indices, self.ledger.skipped()))
 
-    def scan(self, indices: np.ndarray) -> Iterator[Embedding]:
+    def scan(self, indices: Any) -> Iterator[Embedding]:
         """The outputs alone for the ascending ``indices``, which need not be in the scope."""
+        indices = np.asarray(indices, dtype=np.int64)
         if self.scope.is_whole:
             self.embed(self.scope.indices(), "Embedding the pool")
         elif not np.isin(indices, self._embedded).all():
             self.forget()
             yield from scanned(self.model, indices)
             return
-        if (latest := self.latest) is not None and latest.outputs is not None:
+        if (latest := self._latest) is not None and latest.outputs is not None:
             held = indices[latest.holds(indices)]
             yield Embedding(held, torch.empty(0), latest.outputs[latest.rows_of(held)])
         elif latest is not None:
@@ -237,7 +237,7 @@ class PoolView:
         sample = self.scope.sample(_SAMPLE)
         new = np.setdiff1d(sample[np.isin(sample, self._embedded)], self._embedded_initially)
         if len(new) and self.model.has_initial_weights:
-            self._keep_initial(_among(self.latest, new), new)
+            self._keep_initial(_among(self._latest, new), new)
 
     def _keep_initial(self, part: Embedding | None, indices: np.ndarray) -> None:
         parts = [self._initial, part and part.gathered()]

@@ -63,7 +63,7 @@ class TrustedPrior:
         first = self._logistic(sources, said, answers, beliefs)(sources, said)
         errors = answers - (first.softmax(dim=1) if self._has_one_class else first.sigmoid())
         weights, left_out = _ridge(x, errors, _RESIDUAL_RIDGE)
-        beliefs |= {"residual": (1.5 * unit * share, 1.5 * unit**2), "model": (0.0, 0.3)}
+        beliefs |= {"residual": (1.5 * unit * share, 1.5 * unit**2), "model": (0.0, 0.7)}
         sources |= {"residual": left_out, "model": held_out}
         final = self._logistic(sources, said, answers, beliefs)
 

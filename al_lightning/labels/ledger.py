@@ -489,6 +489,7 @@ class Ledger(Snapshot):
                 for row in news.rounds.values()
             ],
             lots=news.lots if theirs is self.task else [],
+            predictions=news.predictions,
         )
 
 

@@ -113,6 +113,13 @@ class DataChange(NamedTuple):
     time: str = ""
 
 
+class Prediction(NamedTuple):
+    """The model's logits for a question, from before it could learn the answer."""
+
+    id: str
+    logits: list[float]
+
+
 class Lot(NamedTuple):
     """Labels of the model's that have been fixed for the error bound, with their attempt's terms.
 
@@ -167,6 +174,7 @@ ROW_TYPES: dict[str, Any] = {
     "rounds": RoundRecord,
     "data_changes": DataChange,
     "lots": Lot,
+    "predictions": Prediction,
 }
 
 
@@ -187,6 +195,7 @@ class Records:
         self.verdicts: dict[str, list[Verdict]] = defaultdict(list)
         self.rounds: dict[int, RoundRecord] = {}
         self.data_changes: list[DataChange] = []
+        self.predictions: list[Prediction] = []
         self.lots: list[Lot] = []
         self.audit: dict[str, QuestionRecord] = {}
         self.standing: dict[str, list[AnswerRecord]] = {}
@@ -200,7 +209,7 @@ class Records:
     def tables(self) -> dict[str, list[Any]]:
         verdicts = [verdict for own in self.verdicts.values() for verdict in own]
         rows: Any = self.class_changes, self.questions, self.submissions, self.answers, verdicts
-        rows += self.rounds.values(), self.data_changes, self.lots
+        rows += self.rounds.values(), self.data_changes, self.lots, self.predictions
         return dict(zip(ROW_TYPES, map(list, rows), strict=True))
 
     def known_ids(self) -> list[str]:
@@ -240,7 +249,7 @@ class Records:
 
     def renamed(self, new_id: Callable[[str], str]) -> "Records":
         tables = self.tables()
-        for name in ("questions", "submissions", "answers", "verdicts"):
+        for name in ("questions", "submissions", "answers", "verdicts", "predictions"):
             tables[name] = [row._replace(id=new_id(row.id)) for row in tables[name]]
         tables["rounds"] = [
             row._replace(suspects=[each._replace(id=new_id(each.id)) for each in row.suspects])
@@ -264,6 +273,7 @@ class Records:
             answers=(row for row in self.answers if row.id not in answered),
             verdicts=(row for row in self.tables()["verdicts"] if row.id not in answered),
             rounds=(row for row in self.rounds.values() if row.round not in other.rounds),
+            predictions=(row for row in self.predictions if row.id not in other.asked),
             lots=self.lots[len(other.lots) :] if self.lots[: len(other.lots)] == other.lots else (),
         )
 
@@ -289,7 +299,9 @@ class Records:
         rounds: Iterable[RoundRecord] = (),
         data_changes: Iterable[DataChange] = (),
         lots: Iterable[Lot] = (),
+        predictions: Iterable[Prediction] = (),
     ) -> None:
+        self.predictions += predictions
         self.lots += lots
         self.data_changes += data_changes
         self.class_changes += class_changes

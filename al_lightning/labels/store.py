@@ -63,14 +63,18 @@ CREATE TABLE lots (
     tolerance INTEGER, unfound INTEGER, classes INTEGER NOT NULL, spent INTEGER,
     labels TEXT NOT NULL, members TEXT NOT NULL
 );
+CREATE TABLE predictions (position INTEGER PRIMARY KEY, id TEXT NOT NULL, logits TEXT NOT NULL);
 CREATE TABLE imports (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, digest TEXT NOT NULL, value TEXT,
     annotator TEXT, number TEXT, unique_id TEXT, updated REAL NOT NULL, state TEXT NOT NULL,
     time TEXT NOT NULL
 )
 """
-_KEYED_BY_ID = "questions", "submissions", "answers", "verdicts", "imports", "shown", "fingerprints"
-_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved", "labels"}
+_KEYED_BY_ID = (
+    *("questions", "submissions", "answers", "verdicts", "predictions"),
+    *("imports", "shown", "fingerprints"),
+)
+_JSON_COLUMNS = {"value", "guess", "ranking", "metrics", "suspects", "moved", "labels", "logits"}
 _WAIT = 60.0  # seconds, for another process's transaction to end
 
 

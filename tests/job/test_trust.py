@@ -67,6 +67,16 @@ def test_where_the_machine_says_nothing_its_other_labels_stand_in():
     assert accuracy(new_job(300, prior=prior), slice(60, None)) > 0.9
 
 
+def test_a_good_model_earns_its_weight_across_restarts():
+    """Neither the prior nor the job's own features say anything."""
+    prior, outputs = np.eye(3)[np.arange(300) // 100], 3 * np.eye(3)[TRUTH]
+    for _ in range(4):
+        job = LabelingJob(noise(), classes=CLASSES, store="labels.db", seed=0, prior=prior)
+        job.tell({question.index: question.index % 3 for question in job.ask(20, outputs=outputs)})
+    job.export("all.csv")
+    assert [row["label"] for row in read("all.csv")] == [CLASSES[number] for number in TRUTH]
+
+
 def test_several_classes():
     hot = np.random.default_rng(1).random((300, 3)) < 0.3
     options = {"classes": CLASSES, "store": ":memory:", "seed": 0, "task": "multilabel"}
