@@ -106,7 +106,9 @@ class BoundPolicy:
         while True:
             attempts = list(self._bound.attempts(hopefully=True))
             owed = [c.members.indices[c.unchecked] for c in attempts]
-            checks = list(dict.fromkeys(copies.first[i] for own in owed for i in own if is_open[i]))
+            checks = list(
+                dict.fromkeys(copies.leader[i] for own in owed for i in own if is_open[i])
+            )
             live, rest, needed = self._lacking(attempts, is_open)
             if not (needed or checks):
                 return Step()
@@ -142,7 +144,7 @@ class BoundPolicy:
         if fitting:
             rest[fitting[-1].indices] = False
             wrong = min(wrong, int(rest.sum()) + fitting[-1].unfound)
-            rest[self._bound.copies.first[rest]] = True  # which stands for a copy that was added
+            rest[self._bound.copies.leader[rest]] = True  # which stands for a copy that was added
         return fitting[-1] if fitting else None, rest, max(wrong - self._most_wrong, 0)
 
     def _outlook(
@@ -160,7 +162,7 @@ class BoundPolicy:
         best, first, cost = ranking.cheapest(_TOLERANCES, rates, answers)
         direct = min(needed, len(left.indices))
         if cost >= direct * (1 if live is None else _RETRY):
-            return _Outlook(None, 0, left, direct, direct)
+            return _Outlook(None, 0, left, direct if live is None else 2 * direct, direct)
         tolerance = int(_TOLERANCES[best])
         terms = self._bound.new_attempt(float(rates[best]), risk, tolerance, self._most_wrong)
         return _Outlook(terms, tolerance, ranking, first, cost)
@@ -182,9 +184,9 @@ class BoundPolicy:
         self, is_open: np.ndarray, predict: Predict, attempts: list[Coverage]
     ) -> tuple[_Ranking, int]:
         """With how many tested guesses its chances rest on."""
-        first, task = self._bound.copies.first, self._ledger.task
-        indices = np.flatnonzero(is_open & (first == np.arange(len(first))))
-        sizes, odds = np.bincount(first[is_open])[indices], np.full(len(indices), np.nan)
+        leader, task = self._bound.copies.leader, self._ledger.task
+        indices = np.flatnonzero(is_open & (leader == np.arange(len(leader))))
+        sizes, odds = np.bincount(leader[is_open])[indices], np.full(len(indices), np.nan)
         for part, outputs in predict(indices):
             odds[np.searchsorted(indices, part)] = task.error_odds(outputs).cpu().numpy()
         tested, wrong = self._tested_guesses(attempts)
@@ -214,8 +216,8 @@ class BoundPolicy:
 
     def _commit(self, terms: Lot, chosen: _Ranking, predict: Predict) -> None:
         """Every copy is a member, with a coin of its own."""
-        first, task = self._bound.copies.first, self._ledger.task
-        ranks = np.full(len(first), -1)
+        leader, task = self._bound.copies.leader, self._ledger.task
+        ranks = np.full(len(leader), -1)
         ranks[chosen.indices] = np.arange(len(chosen.indices))
         values, confidences = np.empty(len(chosen.indices), object), np.zeros(len(chosen.indices))
         odds = np.full(len(values), np.nan)
@@ -223,9 +225,9 @@ class BoundPolicy:
             decided, confidences[ranks[part]] = task.decide(outputs)
             values[ranks[part]] = np.fromiter(decided, object)
             odds[ranks[part]] = task.error_odds(outputs).cpu().numpy()
-        members = np.flatnonzero((ranks[first] >= 0) & ~np.isnan(odds[ranks[first]]))
-        members = members[np.argsort(ranks[first[members]], kind="stable")]
-        own = ranks[first[members]]
+        members = np.flatnonzero((ranks[leader] >= 0) & ~np.isnan(odds[ranks[leader]]))
+        members = members[np.argsort(ranks[leader[members]], kind="stable")]
+        own = ranks[leader[members]]
         labels = values[own].tolist(), confidences[own], odds[own]
         self._bound.commit(terms, members, *labels, self._seed)
 

@@ -112,7 +112,7 @@ class ErrorBound:
 
         A check without an answer counts as an error, unless ``hopefully`` it will agree.
         """
-        ledger, answers, first = self._ledger, self.copies.answers(), self.copies.first
+        ledger, answers, leader = self._ledger, self.copies.answers(), self.copies.leader
         is_unanswered, target = self.copies.unanswered(), ledger.task.target
         lots = {lot.attempt: lot for lot in ledger.records.lots if lot.classes == _classes(ledger)}
         for number, lot in lots.items():
@@ -124,7 +124,7 @@ class ErrorBound:
                     unchecked.append(place)
                     found += not hopefully
                 else:
-                    answer = None if index < 0 else answers.get(index, answers.get(first[index]))
+                    answer = None if index < 0 else answers.get(index, answers.get(leader[index]))
                     label = members.table[members.values[place]]
                     found += answer is None or target(answer) != target(label)
                 if lot.tolerance is not None and found > lot.tolerance:
@@ -132,7 +132,7 @@ class ErrorBound:
                     break
             indices = members.indices[:end]
             is_vouched = (indices >= 0) & is_unanswered[indices] & ~members.checked[:end]
-            place_of = np.full(len(first), -1)  # a label that was fixed twice counts once
+            place_of = np.full(len(leader), -1)  # a label that was fixed twice counts once
             place_of[indices[is_vouched]] = np.flatnonzero(is_vouched)
             places, unfound = place_of[place_of >= 0], lot.unfound
             if unfound is None:

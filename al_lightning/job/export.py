@@ -57,9 +57,9 @@ def _settled(ledger: Ledger, bound: ErrorBound | None) -> Iterator[tuple[int, Ro
             indices, values, confidences, *_, table = coverage.members
             for place in coverage.places.tolist():
                 yield int(indices[place]), (table[values[place]], MODEL, float(confidences[place]))
-        answers, first = bound.copies.answers(), bound.copies.first
-        for index in np.flatnonzero(np.isin(first, list(answers))).tolist():
-            value = answers[first[index]]
+        answers, leader = bound.copies.answers(), bound.copies.leader
+        for index in np.flatnonzero(np.isin(leader, list(answers))).tolist():
+            value = answers[leader[index]]
             yield index, (value, MODEL, None if value is None else 1)
     for id_, value in ledger.values().items():
         if id_ in ledger.ids and (value is not None or bound is not None):

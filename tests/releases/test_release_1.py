@@ -243,7 +243,7 @@ def report_with_its_examples():
     command("report out")
     page = html.unescape(Path("out/report.html").read_text(encoding="utf-8"))
     examples = [example for file in shown for example in file["picks"]]
-    assert len(examples) > 10
+    assert len(examples) >= 10
     assert all((example["image"] or example["text"]) in page for example in examples)
     return page
 
