@@ -149,7 +149,8 @@ def answer(query, *, skip=0, leave=0):
 
 def store_contents(store):
     """All that the command tells of a store."""
-    status = [line.split(":") for line in command(f"labels status {store}").splitlines()[1:7]]
+    lines = command(f"labels status {store}").splitlines()
+    status = [line.split(":") for line in lines[1:] if not line.startswith("Task:")][:6]
     contents = {"status": {name: value.strip() for name, value in status}}
     for name, flag in (("labels", ""), ("answers", "--history"), ("suspects", "--suspects")):
         contents[name] = list(csv.DictReader(command(f"labels export {store} {flag}").splitlines()))
