@@ -27,7 +27,7 @@ test-setup: $(VENV)/.dev $(OLDEST)/.done
 
 bench-setup: $(VENV)/.base
 	$(BIN)/pip install -q -e '.[bench]'
-	$(BIN)/pip install -q --no-deps bmdal_reg dill
+	$(BIN)/pip install -q --no-deps bmdal_reg dill ISLP plotnine
 
 $(VENV)/.base: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +34,14 @@ from al_lightning.cli.messages import plain_messages
 from al_lightning.cli.own_data import OwnData
 from al_lightning.cli.recording import RunRecorder
 from al_lightning.cli.schema import PLAIN_LOSS
-from al_lightning.cli.settings import least_query
+from al_lightning.cli.settings import can_use_trees, least_query
 from al_lightning.cli.simulated import simulated_inputs, simulated_oracle
 from al_lightning.features.cache import Progress
 from al_lightning.features.stored import Features
 from al_lightning.job.candidates import usual_candidates
-from al_lightning.models.learner import Learner, round_steps
+from al_lightning.models.learner import Learner
 from al_lightning.models.machine_labels import for_classes
+from al_lightning.models.table_learner import TableLearner
 from al_lightning.models.zero_shot import name_prior, zero_shot_network
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import AsTarget
@@ -138,18 +140,15 @@ def fit(
     )
     data = _data_module(inputs, task, oracle, settings["batch_size"])
     seed_everything(settings["seed"], verbose=False)
-    network = settings["model"]
-    if network["name"] == "auto" and settings["data"]["name"] == "table":
-        network = network | {"name": "mlp"}  # no backbone has made its classes linearly separable
-    loss = None if settings["loss"] == PLAIN_LOSS else component(settings["loss"])
+    new_learner = partial(_learner, settings, inputs.pool, task)
     options = _trainer_options(settings)
     has_limit = bool(options.keys() & {"max_steps", "max_epochs"})
     grows = settings["max_error"] is not None and not has_limit
-    model = LearnerModule(Learner(inputs.pool, task, loss=loss, **network), grows=grows)
+    model = LearnerModule(new_learner(), grows=grows)
     if not has_limit:
         labels = min(max(settings["budget"] or 0, len(data.labels)), len(inputs.pool))
-        options["max_steps"] = round_steps(labels, settings["batch_size"])
-    recorder = RunRecorder(settings, inputs, task, data, learning, zero_shot)
+        options["max_steps"] = model.learner.round_steps(labels, settings["batch_size"])
+    recorder = RunRecorder(settings, inputs, task, data, learning, zero_shot, new_learner)
     bars = [_PoolBarsOnly()] * options["enable_progress_bar"]
     with ExitStack() as cleanup:
         trainer = Trainer(
@@ -163,6 +162,16 @@ def fit(
         except AwaitingLabels as waiting:
             return str(waiting)
     return None
+
+
+def _learner(settings: dict[str, Any], pool: Features, task: Task) -> Learner:
+    network = settings["model"]
+    if network["name"] == "auto" and settings["data"]["name"] == "table":
+        # No backbone has made its classes linearly separable.
+        network = network | {"name": "trees" if can_use_trees(settings) else "mlp"}
+    loss = None if settings["loss"] == PLAIN_LOSS else component(settings["loss"])
+    kind = TableLearner if network["name"] == "trees" else Learner
+    return kind(pool, task, loss=loss, **network)
 
 
 def _pseudo_labels(settings: dict[str, Any], *, has_prior: bool) -> bool:

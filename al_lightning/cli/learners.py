@@ -7,7 +7,7 @@ from torch import Tensor
 from typing_extensions import override
 
 from al_lightning.callbacks.lightning_internals import Limits, set_limits
-from al_lightning.models.learner import Learner, round_steps
+from al_lightning.models.learner import Learner
 
 _LOG_EVERY = 50  # steps, which is how often the Trainer writes to its loggers
 
@@ -32,7 +32,9 @@ class LearnerModule(LightningModule):
         votes = data.al_link.snapshot().votes_on(targets.labels)
         self.learner.start(targets.labels, votes, len(targets.pseudo.indices) > 0)
         if self._grows:
-            self.learner.steps = steps = round_steps(len(targets.labels), data.batch_size)
+            self.learner.steps = steps = self.learner.round_steps(
+                len(targets.labels), data.batch_size
+            )
             set_limits(self.trainer, Limits(max_steps=self.global_step + steps))
 
     @override

@@ -26,10 +26,13 @@ from al_lightning.cli.predict import write_predictions
 from al_lightning.features.embedder import evaluating
 from al_lightning.job.candidates import LARGE_POOL
 from al_lightning.job.job import LabelingJob
+from al_lightning.models.calibration import calibrate
+from al_lightning.models.learner import Learner
 from al_lightning.models.saved_model import save_model
 from al_lightning.report import record
 from al_lightning.sources.base import Piece
 from al_lightning.tasks import Task
+from al_lightning.tasks.base import Target
 from al_lightning.tasks.networks import outputs_of
 
 _BATCH_SIZE, _AT_ONCE = 256, 1024
@@ -38,7 +41,10 @@ _NEGATIVE = re.compile(r" *-[\d.,]+([eE][-+]?\d+)?%? *")
 
 
 class RunRecorder(Callback):
-    """Until there is a label, ``zero_shot``, a linear network, stands in for the model."""
+    """Until there is a label, ``zero_shot``, a linear network, stands in for the model.
+
+    ``new_learner`` makes one like the module's, for the fits that finish the last model.
+    """
 
     def __init__(
         self,
@@ -48,7 +54,9 @@ class RunRecorder(Callback):
         data: ActiveDataModule,
         learning: ActiveLearning,
         zero_shot: nn.Module | None,
+        new_learner: Callable[[], Learner],
     ) -> None:
+        self._new_learner, self._first_step, self._steps = new_learner, 0, 0
         self._settings, self._folder = settings, Path(settings["output_dir"])
         self._inputs, self._task, self._data, self._zero_shot = inputs, task, data, zero_shot
         self._learning, self._written = learning, set[int]()
@@ -76,7 +84,11 @@ class RunRecorder(Callback):
         score = task.score(outputs, targets)
         return {} if score is None else {f"test_{task.metric}": score}
 
+    def on_round_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._first_step = trainer.global_step
+
     def on_round_end(self, trainer: Trainer, pl_module: LightningModule, last: Round) -> None:
+        self._steps = trainer.global_step - self._first_step
         self._weights = copy.deepcopy(pl_module.state_dict())
         on_rank_zero(trainer, lambda: self._write_round(trainer))
 
@@ -98,6 +110,7 @@ class RunRecorder(Callback):
             with _unless_open("rounds.csv"):
                 record.write(run)
             print(run.status)
+            self._finish_model(trainer)
             self._predict_large_pool(trainer)
             self._write_dataset(trainer)
             picture = draw(grouped([run]), "png")
@@ -130,6 +143,33 @@ class RunRecorder(Callback):
                 self._written.add(row.round)
         with _unless_open("rounds.csv"):
             record.write(run)
+        self._predict_small_pool(trainer)
+
+    def _finish_model(self, trainer: Trainer) -> None:
+        """Let the model that ships learn the audit too, and calibrate it. No round follows."""
+        assert self._job is not None
+        ledger, trained = self._job.ledger, cast(LearnerModule, trainer.lightning_module).learner
+        if self._job.view.is_outdated or (targets := self._data.al_targets) is None:
+            return
+        audit = ledger.audit_labels()
+        labels, seed = targets.labels | audit, self._job.plan.seed
+
+        def fit(own: dict[int, Target]) -> Learner:
+            options: Any = {"seed": seed, "steps": self._steps, "pseudo": targets.pseudo}
+            return self._new_learner().fit(own, ledger.votes_on(own), **options)
+
+        if audit:
+            trained.network.load_state_dict(fit(labels).network.state_dict())
+            print(
+                f"model.pt has learnt the audit's {len(audit)} labels too. The figures above were "
+                "measured on the model from before that."
+            )
+        if self._inputs.targets is None:  # a simulation's confidences are read by nobody
+            calibrate(trained, self._task, labels, fit)
+        self._write_model(trained.name, trained.network)
+        self._predict_small_pool(trainer)
+
+    def _predict_small_pool(self, trainer: Trainer) -> None:
         if self._inputs.targets is None and len(self._inputs.pool) <= LARGE_POOL:
             with _predicting(trainer) as predict:
                 self._write_predictions(predict)

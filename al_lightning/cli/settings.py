@@ -26,7 +26,7 @@ _CHOICES = {
     "data.decimal": (None, "point", "comma"),
     "logger.name": ("csv", "tensorboard", "wandb", "none"),
     "loss.base": ("hinge", "ce"),
-    "model.name": ("auto", "linear", "mlp", "cnn"),
+    "model.name": ("auto", "linear", "mlp", "cnn", "trees"),
     "selector.score": ("damped", "data", "norm"),
     "selector.solver": ("scs", "tseng", "nesterov"),
     "trainer.accelerator": ("auto", "cpu", "gpu", "cuda", "mps", "tpu", "xla", "hpu"),
@@ -77,6 +77,11 @@ def check_values(settings: dict[str, Any]) -> None:
         raise ValueError(f"`data.noise_rate` must lie between 0 and 1, got {data['noise_rate']}.")
     if model["name"] == "cnn" and "path" in data:
         raise ValueError("`model=cnn` takes no features. Use `model=mlp` or `model=linear`.")
+    if model["name"] == "trees" and not can_use_trees(settings):
+        raise ValueError(
+            "`model=trees` is for tables and embeddings, without `loss`, `pseudo_labels=true` or a "
+            "machine's labels. Leave those out, or use `model=mlp`."
+        )
     if not (model["lr"] > 0 and model["weight_decay"] >= 0):
         raise ValueError(
             f"`model.lr` must be above 0 and `model.weight_decay` at least 0, got {model['lr']} "
@@ -191,3 +196,11 @@ def _trainer_arguments() -> list[str]:
     from lightning.pytorch import Trainer
 
     return list(inspect.signature(Trainer).parameters)
+
+
+def can_use_trees(settings: dict[str, Any]) -> bool:
+    """They take no gradient steps, so neither a loss nor pseudo-labels would reach them."""
+    pseudo = settings["pseudo_labels"]
+    has_pseudo = has_machine_labels(settings) if pseudo == "auto" else pseudo
+    is_plain = settings["loss"] == schema.PLAIN_LOSS and not has_pseudo
+    return is_plain and settings["data"]["name"] in ("table", "embeddings")

@@ -1,5 +1,6 @@
 """A pool that is nothing but features, as a job's data set and as its model."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from al_lightning.job.pool_view import in_parts
 from al_lightning.labels.ids import as_content, content_hash, hashes, probes
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Shown
+from al_lightning.models.calibration import calibrate
 from al_lightning.models.learner import Learner
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Target
@@ -148,12 +150,18 @@ class FixedFeatures:
             )
         return rows
 
-    def final_outputs(self, ledger: Ledger, rows: Tensor | StoredRows, seed: int) -> Tensor:
+    def final_outputs(
+        self, ledger: Ledger, rows: Tensor | StoredRows, seed: int, *, calibrated: bool
+    ) -> Tensor:
         """Those of a model that has learnt every label, the audit's too."""
-        if self._final is None or self._final[0] != _version(ledger):
+        labels, wanted = ledger.labels(), (_version(ledger), calibrated)
+        if self._final is None or self._final[0] not in (wanted, (_version(ledger), True)):
             is_same = self._learner and not self.is_behind(ledger) and not ledger.records.audit
-            learner = self._learner if is_same else None
-            self._final = _version(ledger), learner or self._fitted(ledger, ledger.labels(), seed)
+            learner = (self._learner if is_same else None) or self._fitted(ledger, labels, seed)
+            if calibrated:  # on a copy, so that asking for it changes no later question
+                learner = copy.deepcopy(learner, {id(self.rows): self.rows})
+                calibrate(learner, ledger.task, labels, lambda own: self._fitted(ledger, own, seed))
+            self._final = wanted, learner
         with torch.no_grad():
             return torch.cat([self._final[1].network(part) for part in rows.split(_AT_ONCE)])
 

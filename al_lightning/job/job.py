@@ -181,7 +181,7 @@ class LabelingJob:
 
     def predict(self, features: Any = None) -> list[Any]:
         """The built-in model's label for each example, or for new rows, from all answers so far."""
-        outputs, task = self._outputs(features), self.ledger.task
+        outputs, task = self._outputs(features, calibrated=False), self.ledger.task
         return list(map(task.named, task.decide(outputs)[0]))
 
     def probabilities(self, features: Any = None) -> Any:
@@ -479,35 +479,42 @@ class LabelingJob:
         self.set_trained(number, labels)
         self.record_round(number, {})
 
-    def _outputs(self, features: Any) -> Any:
+    def _outputs(self, features: Any, *, calibrated: bool = True) -> Any:
         import numpy as np
         import torch
 
         fixed, ledger = self._fixed(), self.ledger
         ledger.refresh()
         if features is None:
-            pieces = self._final_pieces(np.arange(ledger.ids.size), built_in=True)
+            pieces = self._final_pieces(
+                np.arange(ledger.ids.size), built_in=True, calibrated=calibrated
+            )
             return torch.cat([outputs for _, outputs in pieces])
-        outputs = self._built_in_outputs(rows := fixed.new_rows(features))
+        outputs = self._built_in_outputs(rows := fixed.new_rows(features), calibrated)
         return self.labeler.for_new_rows(rows[:], outputs) if self.labeler.has_prior else outputs
 
-    def _final_pieces(self, indices: Any, *, built_in: bool = False) -> Iterable[Piece]:
+    def _final_pieces(
+        self, indices: Any, *, built_in: bool = False, calibrated: bool = True
+    ) -> Iterable[Piece]:
         """From the latest outputs of the user's model, or from one that has learnt every label."""
         from al_lightning.features.embedding import Embedding
 
         if not len(indices):
             return ()
         if built_in or (outputs := self._fixed().own_outputs) is None:
-            outputs = self._built_in_outputs(self._fixed().rows)
+            outputs = self._built_in_outputs(self._fixed().rows, calibrated)
         embedded = None if outputs is None else [Embedding(indices, outputs, outputs[indices])]
         return self.labeler.pieces(indices, embedded)
 
-    def _built_in_outputs(self, rows: Any) -> Any:
+    def _built_in_outputs(self, rows: Any, calibrated: bool) -> Any:
         """None, if only a prior can say anything yet."""
         if self.view.is_outdated:
             self.use_model(self._fixed())
         if self.ledger.labels():
-            return self._fixed().final_outputs(self.ledger, rows, self.plan.seed)
+            calibrated = calibrated and not self.labeler.has_prior  # which is weighed against it
+            return self._fixed().final_outputs(
+                self.ledger, rows, self.plan.seed, calibrated=calibrated
+            )
         if not self.labeler.has_prior:
             raise ValueError("No example has a label, so there is no model yet. `tell` it some.")
         return None

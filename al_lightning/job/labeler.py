@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from al_lightning.features.embedding import Embedding
 from al_lightning.job.candidates import LARGE_POOL
@@ -102,7 +102,5 @@ class Labeler:
         return self._task.logits(outputs).cpu().float()
 
     def _hot(self, labels: Mapping[int, Target], indices: np.ndarray) -> Tensor:
-        hot = torch.zeros(len(indices), len(self._task.classes))
-        for row, index in enumerate(indices.tolist()):
-            hot[row, np.ravel(labels[index]).tolist()] = 1
-        return hot
+        targets = [labels[index] for index in indices.tolist()]
+        return self._task.objective().as_numbers(nn.Sequential(), targets)

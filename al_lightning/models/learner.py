@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from al_lightning.features.stored import Features, sample
+from al_lightning.propagation.pseudo_labels import PseudoLabels, draw
 from al_lightning.robust import RobustLoss
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Target, Votes
-from al_lightning.tasks.networks import Standardize, head_position
+from al_lightning.tasks.networks import Standardize, head_of, head_position
 from al_lightning.tasks.objective import Penalty, RoundLabels
 
 _BATCH_SIZE, _FEWEST_STEPS, _FEWEST_EPOCHS = 64, 300, 20
+_NO_PSEUDO_LABELS = PseudoLabels.none()
 _PEAK = 5.0  # of a learning rate that falls to 0, over the rate that is held
 
 
@@ -59,6 +61,18 @@ class Learner(nn.Module):
         self._pool, self._task, self._lr, self._weight_decay = pool, task, lr, weight_decay
         self._tunes = tune and self.name == "linear" and pool.ndim == 2
         self._penalty, self.steps = Penalty(), math.inf
+
+    def round_steps(self, labels: int, batch_size: int = _BATCH_SIZE) -> int:
+        return round_steps(labels, batch_size)
+
+    def outputs(self, indices: list[int]) -> Tensor:
+        return self.network(self._pool[indices])
+
+    @torch.no_grad()
+    def sharpen(self, factor: float) -> None:
+        """Multiply the logits."""
+        for parameter in head_of(self.network).parameters():
+            parameter.mul_(factor)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
@@ -104,7 +118,15 @@ class Learner(nn.Module):
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def fit(self, labels: dict[int, Target], votes: Votes, *, seed: int) -> None:
+    def fit(
+        self,
+        labels: dict[int, Target],
+        votes: Votes,
+        *,
+        seed: int,
+        steps: int | None = None,
+        pseudo: PseudoLabels = _NO_PSEUDO_LABELS,
+    ) -> Self:
         """Train a round from fresh weights, on the CPU, and end in eval mode.
 
         The global random state is left as it was.
@@ -113,9 +135,9 @@ class Learner(nn.Module):
             torch.default_generator.manual_seed(seed)
             self._reset()
             if labels:
-                self.start(labels, votes)
-                self._train(labels)
-        self.eval()
+                self.start(labels, votes, len(pseudo.indices) > 0)
+                self._train(labels, steps or self.round_steps(len(labels)), pseudo)
+        return self.eval()
 
     def _reset(self) -> None:
         fresh = self.objective.network(self.name, self._pool.shape[1:])
@@ -124,26 +146,31 @@ class Learner(nn.Module):
         if isinstance(self.objective.loss, RobustLoss):
             self.objective.loss.reset()
 
-    def _train(self, labels: dict[int, Target]) -> None:
-        steps = round_steps(len(labels))
+    def _train(self, labels: dict[int, Target], steps: int, pseudo: PseudoLabels) -> None:
         optimizer, schedule = self.train().optimizer(steps)
-        for inputs, targets in itertools.islice(self._batches(labels), steps):
+        for inputs, targets in itertools.islice(self._batches(labels, pseudo), steps):
             optimizer.zero_grad()
             self.loss(inputs, targets).backward()
             optimizer.step()
             if schedule is not None:
                 schedule.step()
 
-    def _batches(self, labels: dict[int, Target]) -> Iterator[Any]:
+    def _batches(self, labels: dict[int, Target], pseudo: PseudoLabels) -> Iterator[Any]:
         """Without end. An epoch's last few examples are left out, as they'd shake the weights."""
+        indices, given = (
+            [*labels, *pseudo.indices.tolist()],
+            [*labels.values(), *pseudo.classes.tolist()],
+        )
         examples = [
             (inputs, self._task.encode(target, Example(input=inputs)))
-            for inputs, target in zip(self._pool[list(labels)], labels.values(), strict=True)
+            for inputs, target in zip(self._pool[indices], given, strict=True)
         ]
         inputs, targets = self.objective.collate(examples)
-        size = min(_BATCH_SIZE, len(labels))
         while True:
-            for rows in torch.randperm(len(labels)).split(size)[: len(labels) // size]:
+            drawn = len(labels) + draw(pseudo, len(labels), torch.default_generator)
+            epoch = torch.cat([torch.arange(len(labels)), drawn])
+            size = min(_BATCH_SIZE, len(epoch))
+            for rows in epoch[torch.randperm(len(epoch))].split(size)[: len(epoch) // size]:
                 yield inputs.index_select(0, rows), targets.index_select(0, rows)
 
     def _standardized(self, labeled: list[int], most_others: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,7 @@ def head_position(layers: nn.Sequential) -> int:
 
 
 def head_of(layers: nn.Sequential) -> nn.Linear:
-    return cast(nn.Linear, layers[head_position(layers)])
+    return [layer for layer in layers.modules() if isinstance(layer, nn.Linear)][-1]
 
 
 def suited_to(shape: Sequence[int]) -> str:

@@ -1,12 +1,15 @@
 """How the bundled networks learn a task."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from al_lightning.tasks import networks
+from al_lightning.tasks.trees import LinearAndTrees
 
 
 class Penalty(NamedTuple):
@@ -41,6 +44,7 @@ class Objective(nn.Module):
 
     rate_falls: ClassVar[bool] = True  # over a round, from a peak to 0. Otherwise it is held
     pool_batch_size: ClassVar[int] = 256  # or the size of a training batch, if that is larger
+    link: ClassVar[str] = "identity"  # gives a label's mean from the outputs: or softmax, sigmoid
     collate: Any = staticmethod(default_collate)
 
     def __init__(self, width: int, loss: nn.Module) -> None:
@@ -52,10 +56,20 @@ class Objective(nn.Module):
 
     def network(self, name: str, shape: Sequence[int]) -> nn.Sequential:
         """Its first layer is a ``Standardize``, and its last ``nn.Linear`` is the head."""
+        if name == "trees":
+            model = LinearAndTrees(math.prod(shape), self.width, self.link)
+            return nn.Sequential(networks.Standardize(shape), model)
         return networks.network(name, shape, self.width)
 
     def start(self, network: nn.Sequential, targets: list[Any]) -> None:
         """Adapt any fresh network to the round's targets."""
+
+    def as_numbers(self, network: nn.Sequential, targets: list[Any]) -> Tensor:
+        """``[labels, width]`` for a least-squares fit: by default, 1 for each class of a label."""
+        hot = torch.zeros(len(targets), self.width)
+        for row, target in zip(hot, targets, strict=True):
+            row[torch.tensor(target, dtype=torch.long)] = 1
+        return hot
 
     def tune(self, network: nn.Sequential, labels: RoundLabels) -> Penalty:
         """Fit a linear network's head, and return the penalty that keeps training near that fit."""

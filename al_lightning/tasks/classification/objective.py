@@ -13,7 +13,7 @@ _FEW_LABELS = 2  # per class, below which a head is left free to learn pseudo-la
 
 
 class ClassificationObjective(Objective):
-    rate_falls = False
+    rate_falls, link = False, "softmax"
 
     @override
     def tune(self, network: nn.Sequential, labels: RoundLabels) -> Penalty:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
@@ -11,11 +10,12 @@ from al_lightning.tasks.objective import Objective
 
 
 class MultiLabelObjective(Objective):
+    link = "sigmoid"
+
     @override
     def start(self, network: nn.Sequential, targets: list[Any]) -> None:
         """Most classes are rare, and a round is too short for a bias to find that out."""
-        used = torch.tensor([number for target in targets for number in target], dtype=torch.long)
-        shares = (used.bincount(minlength=self.width) + 0.5) / (len(targets) + 1)
+        shares = (self.as_numbers(network, targets).sum(dim=0) + 0.5) / (len(targets) + 1)
         head_of(network).bias.copy_(shares.logit())
 
     @override

@@ -45,20 +45,25 @@ class RegressionObjective(Objective):
         cast(Rescale, network[-1]).fit(torch.tensor(targets, dtype=torch.float64))
 
     @override
+    def as_numbers(self, network: nn.Sequential, targets: list[Any]) -> Tensor:
+        rescale = cast(Rescale, network[-1])
+        return (
+            torch.tensor(targets, dtype=torch.float64) - rescale.mean.cpu()
+        ) / rescale.scale.cpu()
+
+    @override
     def tune(self, network: nn.Sequential, labels: RoundLabels) -> Penalty:
         if len(labels.targets) < _FEWEST_TUNED:
             return Penalty()
         from sklearn.linear_model import RidgeCV
 
-        head, rescale = head_of(network), cast(Rescale, network[-1])
+        head, scaled = head_of(network), self.as_numbers(network, labels.targets)
         inputs = labels.features(0).cpu().double()
-        targets = torch.tensor(labels.targets, dtype=torch.float64)
-        scaled = (targets - rescale.mean.cpu()) / rescale.scale.cpu()
         ridge = RidgeCV(_RIDGES * inputs.shape[1]).fit(inputs.numpy(), scaled.numpy())
         head.weight.copy_(torch.tensor(ridge.coef_).view_as(head.weight))
         head.bias.copy_(torch.tensor(ridge.intercept_).view_as(head.bias))
         # The ridge fit's own penalty, so that training stays there.
-        return Penalty([torch.zeros_like(head.weight)], 2 * float(ridge.alpha_) / targets.numel())
+        return Penalty([torch.zeros_like(head.weight)], 2 * float(ridge.alpha_) / scaled.numel())
 
     @override
     def forward(self, network: nn.Sequential, inputs: Tensor, targets: Tensor) -> Tensor:

@@ -1,0 +1,37 @@
+"""Making a model's confidences mean what they say."""
+
+from collections.abc import Callable
+
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from al_lightning.models.learner import Learner
+from al_lightning.tasks import Task
+from al_lightning.tasks.base import Example, Target
+
+Fit = Callable[[dict[int, Target]], Learner]
+_FOLDS, _FEWEST, _ENOUGH = 5, 20, 1000  # the last two count labels that are held out
+_HALF_TRUSTED = 100  # labels
+
+
+@torch.no_grad()
+def calibrate(learner: Learner, task: Task, labels: dict[int, Target], fit: Fit) -> None:
+    """Scale its logits by the factor that best predicts labels which ``fit`` was not given.
+
+    Chosen labels are harder than the pool, so their accuracy says little of the pool's. But how
+    often a given margin is right carries over, and one factor states just that. A few labels
+    overstate the doubt, since each is the only one in its region, so the factor is drawn towards 1.
+    """
+    if not task.has_class_chances or len(labels) < _FEWEST:
+        return
+    indices, outputs, held = list(labels), list[Tensor](), list[int]()
+    for fold in range(_FOLDS):
+        if len(held) < _ENOUGH:
+            own = set(rows := indices[fold::_FOLDS])
+            outputs.append(fit({i: labels[i] for i in indices if i not in own}).outputs(rows))
+            held += rows
+    logits, loss = torch.cat(outputs), task.objective().loss
+    targets = torch.stack([torch.as_tensor(task.encode(labels[i], Example())) for i in held])
+    found = minimize_scalar(lambda factor: float(loss(factor * logits, targets)), bounds=(0.1, 4))
+    learner.sharpen(found.x ** (len(labels) / (len(labels) + _HALF_TRUSTED)))
