@@ -72,6 +72,7 @@ nav:
       - benchmarks/labelling-page.md
       - benchmarks/large-pools.md
       - benchmarks/command.md
+      - benchmarks/models.md
       - papers/maximin.md
       - papers/relu-head.md
       - papers/robust.md

@@ -10,6 +10,7 @@ import pytest
 from al_lightning import SavedModel
 from al_lightning.features import stored
 from al_lightning.formats.tables import read_table
+from al_lightning.models.table_learner import TableLearner
 from al_lightning.sources.table import content_ids
 from tests import spreadsheets
 from tests.cli.command import call
@@ -313,3 +314,26 @@ def test_faults(started, line, message):
     Path("bare.csv").write_text("1.5,2\n3.5,4\n")
     with pytest.raises(SystemExit, match=message):
         call(line)
+
+
+def test_the_last_model_learns_the_audit_and_later_rounds_do_not(capsys, monkeypatch):
+    rounds, start = [], TableLearner.start
+
+    def noted(self, labels, *arguments):
+        rounds.append(set(labels))
+        start(self, labels, *arguments)
+
+    monkeypatch.setattr(TableLearner, "start", noted)
+    write("t.csv", people(60), without=["label"])
+    for budget in (18, 18, 30, 30):  # too few at first to calibrate
+        rounds.clear()
+        call(f"{TABLE.replace('max_steps=40', 'max_steps=1')} audit=6 budget={budget}")
+        for path in Path("out/labels").glob("*.csv"):
+            fill(path, lambda row: ("low", "high")[int(row["id"][1:]) % 2])
+    measured, shipped = rounds[:2]
+    assert (len(measured), len(shipped - measured)) == (24, 6)
+    assert "model.pt has learnt the audit's 6 labels too" in capsys.readouterr().out
+    rest = read("out/predictions.csv")
+    rows = [people(1, int(row["id"][1:]))[0] for row in rest]
+    chances = SavedModel("out/model.pt").probabilities(rows).amax(dim=1).tolist()
+    assert [float(row["confidence"]) for row in rest] == pytest.approx(chances, abs=1e-3)
