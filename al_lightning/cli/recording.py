@@ -158,14 +158,15 @@ class RunRecorder(Callback):
             options: Any = {"seed": seed, "steps": self._steps, "pseudo": targets.pseudo}
             return self._new_learner().fit(own, ledger.votes_on(own), **options)
 
+        final = fit(labels) if audit else trained
         if audit:
-            trained.network.load_state_dict(fit(labels).network.state_dict())
             print(
                 f"model.pt has learnt the audit's {len(audit)} labels too. The figures above were "
                 "measured on the model from before that."
             )
         if self._inputs.targets is None:  # a simulation's confidences are read by nobody
-            calibrate(trained, self._task, labels, fit)
+            calibrate(final, self._task, labels, fit)
+        trained.network.load_state_dict(final.network.state_dict())
         self._write_model(trained.name, trained.network)
         self._predict_small_pool(trainer)
 

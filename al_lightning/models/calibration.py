@@ -25,13 +25,20 @@ def calibrate(learner: Learner, task: Task, labels: dict[int, Target], fit: Fit)
     """
     if not task.has_class_chances or len(labels) < _FEWEST:
         return
-    indices, outputs, held = list(labels), list[Tensor](), list[int]()
+    held, logits = list(labels), learner.held_out
+    if logits is None:
+        held, logits = _cross_validated(labels, fit)
+    loss = task.objective().loss
+    targets = torch.stack([torch.as_tensor(task.encode(labels[i], Example())) for i in held])
+    found = minimize_scalar(lambda factor: float(loss(factor * logits, targets)), bounds=(0.1, 4))
+    learner.sharpen(found.x ** (len(labels) / (len(labels) + _HALF_TRUSTED)))
+
+
+def _cross_validated(labels: dict[int, Target], fit: Fit) -> tuple[list[int], Tensor]:
+    indices, held, outputs = list(labels), list[int](), list[Tensor]()
     for fold in range(_FOLDS):
         if len(held) < _ENOUGH:
             own = set(rows := indices[fold::_FOLDS])
             outputs.append(fit({i: labels[i] for i in indices if i not in own}).outputs(rows))
             held += rows
-    logits, loss = torch.cat(outputs), task.objective().loss
-    targets = torch.stack([torch.as_tensor(task.encode(labels[i], Example())) for i in held])
-    found = minimize_scalar(lambda factor: float(loss(factor * logits, targets)), bounds=(0.1, 4))
-    learner.sharpen(found.x ** (len(labels) / (len(labels) + _HALF_TRUSTED)))
+    return held, torch.cat(outputs)

@@ -39,6 +39,7 @@ class Learner(nn.Module):
 
     Attributes:
         steps: Over how many the learning rate falls.
+        held_out: Each label's outputs from a fit without it, if fitting gives those anyway.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Learner(nn.Module):
         self._pool, self._task, self._lr, self._weight_decay = pool, task, lr, weight_decay
         self._tunes = tune and self.name == "linear" and pool.ndim == 2
         self._penalty, self.steps = Penalty(), math.inf
+        self.held_out: Tensor | None = None
 
     def round_steps(self, labels: int, batch_size: int = _BATCH_SIZE) -> int:
         return round_steps(labels, batch_size)

@@ -53,13 +53,16 @@ class TableLearner(Learner):
         with warnings.catch_warnings(action="ignore"):  # of a single output, and of few labels
             weights, held_out = _linear(x, y, has_chances=model.link != "identity")
             forests = [forest.fit(x, y) for forest in forests]
-        shares = np.full(3, 1 / 3)
+        shares, parts = np.full(3, 1 / 3), None
         if options["oob_score"]:
             others = (forest.oob_prediction_.reshape(y.shape) for forest in forests)
-            shares = _shares(np.stack([held_out, *others]), y)
+            shares = _shares(parts := np.stack([held_out, *others]), y)
         arrays: dict[str, Any] = {"linear.weight": weights[:, :-1], "linear.bias": weights[:, -1]}
         arrays |= {"share": shares[0], "sharpness": 1.0, **_flattened(forests, shares[1:])}
         model.load_state_dict({name: torch.as_tensor(own) for name, own in arrays.items()})
+        if parts is not None:
+            means = torch.tensor(np.tensordot(shares, parts, 1)).to(model.share)
+            self.held_out = model.outputs(means).cpu()
 
     @override
     def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:

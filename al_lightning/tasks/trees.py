@@ -49,10 +49,13 @@ class LinearAndTrees(nn.Module):
         for _ in range(self._depth):
             is_above = inputs.gather(1, self.column[nodes]) > self.threshold[nodes]
             nodes = self.successors.flatten()[2 * nodes + is_above.long()]
-        trees = self.values[nodes].sum(dim=1)
+        linear = linear if self.link == "identity" else linear.sigmoid()
+        return self.outputs(self.share * linear + self.values[nodes].sum(dim=1))
+
+    def outputs(self, means: Tensor) -> Tensor:
         if self.link == "identity":
-            return self.share * linear + trees
-        chances = (self.share * linear.sigmoid() + trees).clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+            return means
+        chances = means.clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         logits = chances.log() if self.link == "softmax" else chances.log() - (1 - chances).log()
         return self.sharpness * logits
 

@@ -325,7 +325,7 @@ def test_the_last_model_learns_the_audit_and_later_rounds_do_not(capsys, monkeyp
 
     monkeypatch.setattr(TableLearner, "start", noted)
     write("t.csv", people(60), without=["label"])
-    for budget in (18, 18, 30, 30):  # too few at first to calibrate
+    for budget in (18, 18, 30, 30):
         rounds.clear()
         call(f"{TABLE.replace('max_steps=40', 'max_steps=1')} audit=6 budget={budget}")
         for path in Path("out/labels").glob("*.csv"):

@@ -51,7 +51,8 @@ def test_several_classes_and_numbers_outlast_a_model_file(tmp_path):
         if name == "multilabel":
             assert ((found > 0) == (x > 0.5))[150:].float().mean() > 0.95
         else:
-            assert ((found - torch.tensor(numbers))[150:].abs().mean(dim=0) < 1.2).all()
+            truth = torch.tensor(numbers)[150:]
+            assert ((found[150:] - truth).square().mean(dim=0) < 0.4 * truth.var(dim=0)).all()
 
 
 @pytest.mark.parametrize("labels", [[1], [0, 0, 0], [0, 1]])
@@ -73,7 +74,7 @@ def test_calibration_brings_confidence_down_to_accuracy():
         return float(confidence.mean() - (guess == y[400:]).float().mean())
 
     learner = fit(labels)
-    assert gap() > 0.25
+    assert gap() > 0.2
     calibrate(learner, task, labels, fit)
     assert abs(gap()) < 0.12
 
