@@ -107,6 +107,20 @@ class ErrorBound:
         bounds += [(unanswered - len(c.places) + c.unfound, c) for c in self.attempts()]
         return min(bounds, key=lambda bound: bound[0])
 
+    def store(self, expected: int | None) -> None:
+        """Keep the bound up to date in the store, for programs that lack the examples.
+
+        Args:
+            expected: How many answers the job should have in the end, after a new query.
+        """
+        ledger, records = self._ledger, self._ledger.records
+        last = ledger.metadata().bound or {}
+        seen = {"answers": len(records.answers), "classes": len(records.class_changes)}
+        seen["verdicts"] = sum(map(len, records.verdicts.values()))
+        if expected is not None or not seen.items() <= last.items():
+            error, expected = self.best()[0] / len(ledger.pool), expected or last.get("expected")
+            ledger.set_metadata(bound=seen | {"error": error, "expected": expected})
+
     def attempts(self, *, hopefully: bool = False) -> Iterator[Coverage]:
         """Those since the last class was added.
 

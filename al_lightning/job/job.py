@@ -376,23 +376,8 @@ class LabelingJob:
         return len(questions)
 
     def update_bound(self, expected: int | None = None) -> None:
-        """Work out the error bound, and store it for those who lack the examples.
-
-        Args:
-            expected: How many answers the job should have in the end, if that has been estimated.
-        """
-        if self._plan is None or self._plan.max_error is None:
-            return
-        ledger, records = self.ledger, self.ledger.records
-        last = ledger.metadata().bound or {}
-        counts = {"answers": len(records.answers), "classes": len(records.class_changes)}
-        counts["verdicts"] = sum(map(len, records.verdicts.values()))
-        if expected is not None or not counts.items() <= last.items():
-            error, expected = (
-                self.bound.best()[0] / len(ledger.pool),
-                expected or last.get("expected"),
-            )
-            ledger.set_metadata(bound=counts | {"error": error, "expected": expected})
+        if self._plan is not None and self._plan.max_error is not None:
+            self.bound.store(expected)
 
     def write_dataset(
         self,
