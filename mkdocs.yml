@@ -44,6 +44,7 @@ nav:
       - labelling-page.md
       - labelling.md
       - error-bound.md
+      - finetune.md
       - llm.md
       - pseudo-labels.md
       - noisy-labels.md

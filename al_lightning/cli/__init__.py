@@ -53,6 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--device", help="for the backbone: cpu, cuda:1, ... By default, a GPU")
     predict.set_defaults(action=_predict)
+    finetune = commands.add_parser("finetune", help="train a run's backbone on its labels")
+    finetune.add_argument("run", type=Path, metavar="RUN_DIR", help="a run on texts or images")
+    finetune.add_argument("--steps", type=int, help="by default, 3 to 6 epochs")
+    finetune.add_argument("--lr", type=float, help="by default, one that suits the backbone")
+    finetune.add_argument("--batch-size", type=int, default=16)
+    finetune.add_argument("--device", help="cpu, cuda:1, ... By default, a GPU")
+    finetune.set_defaults(action=_finetune)
     export = commands.add_parser("export", help="write a run's model as ONNX, with a script")
     export.add_argument("model", type=Path, metavar="MODEL", help="a model.pt, or its folder")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
@@ -92,6 +99,18 @@ def _predict(options: argparse.Namespace) -> None:
     from al_lightning.cli.predict import predict
 
     predict(options)
+
+
+def _finetune(options: argparse.Namespace) -> None:
+    from al_lightning.cli.earlier_run import settings_to_finetune
+
+    for name in ("steps", "lr", "batch_size"):
+        if (value := getattr(options, name)) is not None and not value > 0:
+            raise ValueError(f"`--{name.replace('_', '-')}` must be above 0, got {value}.")
+    settings, start = settings_to_finetune(options.run)
+    from al_lightning.cli.finetune import finetune
+
+    finetune(settings, start, options)
 
 
 def _export(options: argparse.Namespace) -> None:

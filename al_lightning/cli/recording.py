@@ -20,6 +20,7 @@ from al_lightning import ActiveDataModule, ActiveLearning, AwaitingLabels, Round
 from al_lightning._files import clear_unfinished, write_whole
 from al_lightning._strings import Mapped
 from al_lightning.callbacks.distributed import on_rank_zero
+from al_lightning.cli.finetuned_files import warn_if_finetuned
 from al_lightning.cli.inputs import Inputs
 from al_lightning.cli.learners import LearnerModule
 from al_lightning.cli.predict import write_predictions
@@ -123,6 +124,7 @@ class RunRecorder(Callback):
         ledger = self._job.ledger
         for folder in (self._folder, self._folder / "examples"):
             clear_unfinished(folder)
+        warn_if_finetuned(self._folder)
         ledger.set_metadata(reading=self._inputs.job_reading)
         config = yaml.safe_dump(self._settings, sort_keys=False, allow_unicode=True)
         write_whole(self._folder / "config.yaml", config.encode())

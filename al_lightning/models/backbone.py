@@ -39,6 +39,7 @@ class Backbone:
         recipe: The fields of a text model's ``Recipe``.
         levels: Black and white in images of over 8 bits. With None, as in model files of version
             1, each image's brightest pixel is white.
+        weights: Finetuned ones by name, which replace the pretrained ones.
         device: By default, a GPU if there is one.
     """
 
@@ -52,10 +53,12 @@ class Backbone:
         revision: str | None = None,
         recipe: dict[str, Any] | None = None,
         levels: Levels | None = None,
+        weights: dict[str, Tensor] | None = None,
         device: str | torch.device | None = None,
     ) -> None:
         self.kind, self.name, self.image_size = kind, name, image_size
         self.folder, self.revision, self.recipe, self.levels = folder, revision, recipe, levels
+        self._weights = weights or {}
         gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
         try:
             self._device = torch.device(device or next((gpu for gpu in gpus if gpus[gpu]), "cpu"))
@@ -107,12 +110,17 @@ class Backbone:
         pin = _pin("image", name, revision)
         return cls("image", name, size, levels=levels, device=device, **pin)
 
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
     def arguments(self) -> dict[str, Any]:
         names = "kind", "name", "image_size", "folder", "revision", "recipe", "levels"
         return {name: getattr(self, name) for name in names}
 
     def identity(self) -> object:
         """Everything on which features depend."""
+        assert not self._weights, "the features of a finetuned backbone are never cached"
         return self.arguments() | {"folder": None}, self._device.type
 
     def read(self, example: Any) -> Any:
@@ -151,7 +159,7 @@ class Backbone:
         return _TextTower(self.identity(), lambda: self.encoder) if has_one else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.arguments() | {"_device": self._device}
+        return self.arguments() | {"_device": self._device, "_weights": self._weights}
 
     @cached_property
     def _files(self) -> ModelFiles:
@@ -186,6 +194,11 @@ class Backbone:
                 else:
                     encoder = TextEncoder(self._files, Recipe(**self.recipe or {}))
                     encoder.float().eval()(["Can it read a text?"])
+            if unknown := encoder.load_state_dict(self._weights, strict=False).unexpected_keys:
+                raise ValueError(
+                    f"It has no place for the finetuned weights {unknown!s:.200}. Install the "
+                    "versions of transformers and timm that it was finetuned with."
+                )
         try:
             return encoder.float().eval().to(self._device)
         except (AssertionError, RuntimeError) as error:

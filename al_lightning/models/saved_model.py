@@ -76,7 +76,10 @@ class SavedModel:
 
 def read_model(path: Path) -> dict[str, Any]:
     """The content of a model file, of any version up to today's."""
-    return _OPTIONAL | model_file.read(path)
+    saved = _OPTIONAL | model_file.read(path)
+    if "backbone_weights" in saved:
+        saved["backbone"]["weights"] = saved.pop("backbone_weights")
+    return saved
 
 
 def save_model(

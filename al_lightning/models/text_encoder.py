@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from al_lightning.models.hub import ModelFiles
 
 _PLAIN_TOKENS, _MOST_TOKENS = 256, 8192
-_TOKENS_PER_PASS = 8192
+_TOKENS_PER_PASS, _TEXTS_PER_PASS = 8192, 8
 _E5 = re.compile(r"\be5-(small|base|large)(?!.*instruct)[^/\\]*[/\\]?$", re.IGNORECASE)
 
 
@@ -91,17 +91,31 @@ class TextEncoder(nn.Module):
 
     def forward(self, texts: list[str]) -> Tensor:
         longest = min(max(map(len, texts)) + 1, self.model.max_seq_length)  # in tokens, at most
-        # Given a bare string that ends in .jpg, a model that also reads images would fetch it.
-        empty = "" if self.prefix else " "  # or there would be no token
-        inputs = [{"text": text or empty} for text in texts]
         features = self.model.encode(
-            inputs,
+            self._inputs(texts),
             prompt=self.prefix,
             batch_size=max(1, _TOKENS_PER_PASS // longest),
             convert_to_tensor=True,
             show_progress_bar=False,
         )
         return normalize(features)
+
+    def with_gradients(self, texts: list[str]) -> Tensor:
+        """The same features. Texts of like length are read together, as they need less padding."""
+        order, parts = torch.tensor(list(map(len, texts))).argsort(stable=True), []
+        for rows in order.split(_TEXTS_PER_PASS):
+            inputs = self._inputs([texts[row] for row in rows.tolist()])
+            tokens = {
+                key: own.to(self.model.device) if isinstance(own, Tensor) else own
+                for key, own in self.model.preprocess(inputs, prompt=self.prefix).items()
+            }
+            parts.append(self.model(tokens)["sentence_embedding"][:, : self.model.truncate_dim])
+        return normalize(torch.cat(parts)[order.argsort()])
+
+    def _inputs(self, texts: list[str]) -> list[dict[str, str]]:
+        # Given a bare string that ends in .jpg, a model that also reads images would fetch it.
+        empty = "" if self.prefix else " "  # or there would be no token
+        return [{"text": text or empty} for text in texts]
 
     def words(self, texts: list[str]) -> list[Tensor]:
         """For each text, its words' states: the mean over their pieces, in two layers side by side.

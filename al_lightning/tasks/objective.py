@@ -75,6 +75,9 @@ class Objective(nn.Module):
         """Fit a linear network's head, and return the penalty that keeps training near that fit."""
         return Penalty()
 
+    def loosen(self, network: nn.Sequential) -> None:
+        """Leave a trained network some loss, for its backbone to learn from in finetuning."""
+
     def forward(self, network: nn.Sequential, inputs: Tensor, targets: Tensor) -> Tensor:
         """The mean loss of a batch."""
         return self.loss(network(inputs), targets)

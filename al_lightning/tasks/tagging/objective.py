@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from typing_extensions import override
 
-from al_lightning.tasks.networks import Standardize
+from al_lightning.tasks.networks import Standardize, head_of
 from al_lightning.tasks.objective import Objective
 from al_lightning.tasks.tagging.spans import IGNORED
 
-_HIDDEN = 128
+_HIDDEN, _LOOSENED = 128, 0.25
 
 
 class StandardizeWords(Standardize):
@@ -45,6 +45,13 @@ class TaggingObjective(Objective):
             size, body = _HIDDEN, [nn.Linear(size, _HIDDEN, bias=False), nn.ReLU(), nn.Dropout(0.3)]
         head = nn.Linear(3 * size, self.width)
         return nn.Sequential(StandardizeWords(shape), *body, Neighbors(), head)
+
+    @override
+    @torch.no_grad()
+    def loosen(self, network: nn.Sequential) -> None:
+        """It knows its labels by heart. Smaller logits give the same tags, with some doubt."""
+        for parameter in head_of(network).parameters():
+            parameter.mul_(_LOOSENED)
 
     @staticmethod
     @override
