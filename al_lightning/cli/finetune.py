@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,38 +16,59 @@ from tqdm.auto import tqdm
 
 from al_lightning._strings import Mapped
 from al_lightning.cli import finetuned_files
-from al_lightning.cli.components import component
 from al_lightning.cli.finetune_trainer import Training, train
 from al_lightning.cli.inputs import Inputs
-from al_lightning.cli.job import job_messages
+from al_lightning.cli.job import job_messages, learner_for
 from al_lightning.cli.own_data import OwnData, read_own_data
 from al_lightning.cli.predict import write_predictions
-from al_lightning.cli.recording import _MOST_PREDICTED, _as_given, _unless_open
-from al_lightning.cli.schema import PLAIN_LOSS
+from al_lightning.cli.recording import MOST_PREDICTED, as_given, unless_open
 from al_lightning.cli.settings import has_machine_labels
 from al_lightning.job.job import LabelingJob
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.store import STORE_NAME, LabelStore
 from al_lightning.models.backbone import Backbone
+from al_lightning.models.calibration import best_factor
 from al_lightning.models.finetune import Finetuner
 from al_lightning.models.learner import Learner
 from al_lightning.models.saved_model import SavedModel, read_model, save_model
 from al_lightning.sources.base import PIECE, Piece
+from al_lightning.tasks import Task
 from al_lightning.tasks.base import Target
-from al_lightning.tasks.networks import outputs_of
+from al_lightning.tasks.networks import outputs_of, scale_logits
 
 _FEWEST_LABELS, _FEWEST_JUDGED, _HELD_OUT = 10, 10, 0.2
 
 
-class _Judge(NamedTuple):
-    """The examples on which the models are compared, and the labels that these may learn."""
+@dataclass
+class _Judge:
+    """The examples on which the models are compared, and the labels that these may learn.
 
+    Attributes:
+        outputs: Those of the model that was scored last.
+    """
+
+    task: Task
     name: str
     examples: Sequence[str]
     features: Any
     targets: list[Target]
     learnable: dict[int, Target]
+    outputs: Any = None
+
+    @torch.no_grad()
+    def score(self, model: nn.Module) -> float:
+        """Of a finetuned model, or of a head on frozen features."""
+        if isinstance(model, Finetuner):
+            self.outputs = model.outputs(self.examples)
+        else:
+            self.outputs = outputs_of(model, self.features)
+        if (found := self.task.score(self.outputs, self.targets)) is None:
+            raise ValueError(
+                f"No {self.task.metric} can be measured on {self.name}, so nothing has changed. "
+                "Label more, or run the job with a `data.test` that has examples of the classes."
+            )
+        return found
 
 
 @dataclass
@@ -62,7 +84,7 @@ class _Job:
     training: Training
 
     def judge(self) -> _Judge:
-        labels, audit = self.ledger.labels(), self.ledger.audit_labels()
+        task, labels, audit = self.ledger.task, self.ledger.labels(), self.ledger.audit_labels()
         least = _FEWEST_LABELS + (0 if self.inputs.test else _FEWEST_JUDGED)
         if len(labels) < least:
             raise ValueError(
@@ -71,8 +93,8 @@ class _Job:
             )
         if self.inputs.test:
             features, values = self.inputs.test
-            targets = list(map(self.ledger.task.target, values))
-            return _Judge("the test set", self.test, features, targets, labels)
+            targets = list(map(task.target, values))
+            return _Judge(task, "the test set", self.test, features, targets, labels)
         name, held = "the audit", list(audit)
         if not _FEWEST_JUDGED <= len(held) <= len(labels) - _FEWEST_LABELS:
             drawn = np.random.default_rng(self.training.seed).permutation(sorted(labels)).tolist()
@@ -82,13 +104,11 @@ class _Job:
         unseen = set(examples)  # a text may be in the pool twice, under two ids
         if not (rest := {i: own for i, own in labels.items() if self.examples[i] not in unseen}):
             raise ValueError("The labelled texts are copies of a few. Label more different ones.")
-        return _Judge(name, examples, self.inputs.pool[held], [labels[i] for i in held], rest)
+        return _Judge(task, name, examples, self.inputs.pool[held], [labels[i] for i in held], rest)
 
     def frozen(self, labels: dict[int, Target]) -> Learner:
-        loss = None if self.settings["loss"] == PLAIN_LOSS else component(self.settings["loss"])
-        learner = Learner(self.inputs.pool, self.ledger.task, loss=loss, **self.settings["model"])
-        learner.fit(labels, self.ledger.votes_on(labels), seed=self.training.seed)
-        return learner
+        learner = learner_for(self.settings, self.inputs.pool, self.ledger.task)
+        return learner.fit(labels, self.ledger.votes_on(labels), seed=self.training.seed)
 
     def finetuned(self, frozen: Learner, labels: dict[int, Target]) -> Finetuner:
         labeled = [(self.examples[index], target) for index, target in labels.items()]
@@ -144,25 +164,13 @@ def _best_model(job: _Job) -> Finetuner | None:
     """The finetuned model, once it is saved, or None if it is worse than a frozen one."""
     judge, task, labels = job.judge(), job.ledger.task, job.ledger.labels()
     run, sign = Path(job.settings["output_dir"]), -1 if task.lower_is_better else 1
-
-    @torch.no_grad()
-    def score(model: nn.Module) -> float:
-        is_whole = isinstance(model, Finetuner)
-        outputs = model.outputs(judge.examples) if is_whole else outputs_of(model, judge.features)
-        if (found := task.score(outputs, judge.targets)) is None:
-            raise ValueError(
-                f"No {task.metric} can be measured on {judge.name}, so nothing has changed. Label "
-                "more, or run the job with a `data.test` that has examples of the classes."
-            )
-        return found
-
     frozen = job.frozen(judge.learnable)
-    rivals = {"frozen head": score(frozen)}
+    rivals = {"frozen head": judge.score(frozen)}
     if job.inputs.test and (own := _frozen_model_of_run(job, run / "model.pt")):
-        rivals["the run's model"] = score(own)  # with a prior, it may be the better one
-    model = job.finetuned(frozen, judge.learnable)
+        rivals["the run's model"] = judge.score(own)  # with a prior, it may be the better one
     bar = max(sign * own for own in rivals.values())
-    figure = model.settle(lambda: score(model), sign * bar)
+    model = job.finetuned(frozen, judge.learnable)
+    figure = model.settle(partial(judge.score, model), sign * bar)
     print(
         f"{task.metric} on {judge.name} ({len(judge.targets)} examples), from "
         f"{len(judge.learnable)} labels:"
@@ -174,35 +182,41 @@ def _best_model(job: _Job) -> Finetuner | None:
         return None
     print(f"Finetuning gains {sign * figure - bar:.3g}.")
 
-    learnt = judge.learnable
+    learnt, unseen = judge.learnable, judge.outputs
     if len(learnt) < len(labels):
         final = job.finetuned(job.frozen(labels), labels)
         if model.is_halved:
             final.halve()
-        if sign * score(final) >= bar:  # it has learnt these too, so only a failed fit is below
+        if sign * judge.score(final) >= bar:  # it has learnt these, so only a failed fit is below
             model, learnt = final, labels
             print(f"The figure above is of the first model, which had not seen {judge.name}.")
         else:
             print("That fit went wrong, so the first model is used.")
+    if task.has_class_chances:
+        scale_logits(model.network, best_factor(task, unseen, judge.targets, len(judge.targets)))
     facts = {"labels": len(learnt), "measured_with": len(judge.learnable), "on": judge.name}
     facts |= {"metric": task.metric, "frozen": rivals["frozen head"], "finetuned": figure}
-    path, reading = finetuned_files.new_path(run, "finetuned"), job.inputs.reading
-    reading = reading | {"backbone_weights": model.backbone_weights(), "finetuning": facts}
-    save_model(
-        path, frozen.name, model.network, task=task, shape=job.inputs.pool.shape[1:], **reading
-    )
+    _save(job, model, frozen.name, facts)
+    return model
+
+
+def _save(job: _Job, model: Finetuner, name: str, facts: dict[str, Any]) -> None:
+    run, shape = Path(job.settings["output_dir"]), job.inputs.pool.shape[1:]
+    path, weights = finetuned_files.new_path(run, "finetuned"), model.backbone_weights()
+    reading = job.inputs.reading | {"backbone_weights": weights, "finetuning": facts}
+    save_model(path, name, model.network, task=job.ledger.task, shape=shape, **reading)
     earlier = finetuned_files.put_in_use(run, path)
     print(
-        f"{run / 'model.pt'} is now finetuned on {len(learnt)} labels. The earlier model is "
+        f"{run / 'model.pt'} is now finetuned on {facts['labels']} labels. The earlier model is "
         f"{earlier}."
     )
-    return model
 
 
 def _frozen_model_of_run(job: _Job, path: Path) -> nn.Module | None:
     """Its network, if that takes today's features and gives today's classes."""
     saved, backbone = read_model(path), job.inputs.reading["backbone"]
-    is_alike = all(saved["backbone"].get(key) == backbone[key] for key in ("name", "revision"))
+    keys = "name", "revision", "image_size", "recipe"
+    is_alike = all((saved["backbone"] or {}).get(key) == backbone[key] for key in keys)
     is_alike &= saved["classes"] == job.ledger.task.classes.names
     return SavedModel(path).network if is_alike and "finetuning" not in saved else None
 
@@ -210,7 +224,7 @@ def _frozen_model_of_run(job: _Job, path: Path) -> nn.Module | None:
 def _write_labels(job: _Job, model: Finetuner) -> None:
     """``predictions.csv`` and ``dataset.csv``, from one pass over the pool."""
     run, ledger, examples = Path(job.settings["output_dir"]), job.ledger, job.examples
-    if len(examples) > _MOST_PREDICTED:
+    if len(examples) > MOST_PREDICTED:
         source = job.settings["data"]["path"]
         print(f"For predictions: al-lightning predict {run} {source} -o FILE")
         return
@@ -227,7 +241,7 @@ def _write_labels(job: _Job, model: Finetuner) -> None:
                 is_list = isinstance(outputs, list)
                 yield part[rows], [outputs[row] for row in rows] if is_list else outputs[rows]
 
-    with _unless_open("predictions.csv"):
+    with unless_open("predictions.csv"):
         pieces = (
             Piece([ledger.ids[i] for i in part.tolist()], [examples[i] for i in part], outputs)
             for part, outputs in found
@@ -238,8 +252,8 @@ def _write_labels(job: _Job, model: Finetuner) -> None:
     if has_machine_labels(job.settings):
         print("dataset.csv stays as it is, since it also weighs the machine's labels.")
         return
-    with _unless_open("dataset.csv"):
-        columns = {name: Mapped(_as_given, own) for name, own in job.inputs.columns.items()}
+    with unless_open("dataset.csv"):
+        columns = {name: Mapped(as_given, own) for name, own in job.inputs.columns.items()}
         LabelingJob.of_ledger(ledger).write_dataset(run / "dataset.csv", predict, columns)
         but = (
             ", except where the error bound vouches for earlier ones" if ledger.records.lots else ""

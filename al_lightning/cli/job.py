@@ -140,7 +140,7 @@ def fit(
     )
     data = _data_module(inputs, task, oracle, settings["batch_size"])
     seed_everything(settings["seed"], verbose=False)
-    new_learner = partial(_learner, settings, inputs.pool, task)
+    new_learner = partial(learner_for, settings, inputs.pool, task)
     options = _trainer_options(settings)
     has_limit = bool(options.keys() & {"max_steps", "max_epochs"})
     grows = settings["max_error"] is not None and not has_limit
@@ -164,7 +164,7 @@ def fit(
     return None
 
 
-def _learner(settings: dict[str, Any], pool: Features, task: Task) -> Learner:
+def learner_for(settings: dict[str, Any], pool: Features, task: Task) -> Learner:
     network = settings["model"]
     if network["name"] == "auto" and settings["data"]["name"] == "table":
         # No backbone has made its classes linearly separable.

@@ -37,7 +37,7 @@ from al_lightning.tasks.base import Target
 from al_lightning.tasks.networks import outputs_of
 
 _BATCH_SIZE, _AT_ONCE = 256, 1024
-_MOST_PREDICTED = 2_000_000
+MOST_PREDICTED = 2_000_000
 _NEGATIVE = re.compile(r" *-[\d.,]+([eE][-+]?\d+)?%? *")
 
 
@@ -108,7 +108,7 @@ class RunRecorder(Callback):
 
         if self._job is not None and self._written:
             run = record.run_of(self._job, self._folder, self._settings)  # with why it has ended
-            with _unless_open("rounds.csv"):
+            with unless_open("rounds.csv"):
                 record.write(run)
             print(run.status)
             self._finish_model(trainer)
@@ -116,7 +116,7 @@ class RunRecorder(Callback):
             self._write_dataset(trainer)
             picture = draw(grouped([run]), "png")
             if picture is not None:
-                with _unless_open("learning_curve.png"):
+                with unless_open("learning_curve.png"):
                     write_whole(self._folder / "learning_curve.png", picture)
 
     def _write_start(self) -> None:
@@ -143,7 +143,7 @@ class RunRecorder(Callback):
                     self._folder, row.round, *record.examples_of(job.ledger, row.round)
                 )
                 self._written.add(row.round)
-        with _unless_open("rounds.csv"):
+        with unless_open("rounds.csv"):
             record.write(run)
         self._predict_small_pool(trainer)
 
@@ -179,8 +179,8 @@ class RunRecorder(Callback):
 
     def _predict_large_pool(self, trainer: Trainer) -> None:
         """A pass over such a pool takes longer than a round, so it waits for the last one."""
-        if (size := len(self._inputs.pool)) > _MOST_PREDICTED:
-            with _unless_open("predictions.csv"):
+        if (size := len(self._inputs.pool)) > MOST_PREDICTED:
+            with unless_open("predictions.csv"):
                 (self._folder / "predictions.csv").unlink(missing_ok=True)
             source = self._settings["data"]["path"]
             print(f"For predictions: al-lightning predict {self._folder} {source} -o FILE")
@@ -204,7 +204,7 @@ class RunRecorder(Callback):
                 if rest := [index for index in rows if index not in labels]:
                     yield Piece([ids[i] for i in rest], [shown[i] for i in rest], inputs.pool[rest])
 
-        with _unless_open("predictions.csv"):
+        with unless_open("predictions.csv"):
             path, column = self._folder / "predictions.csv", "file" if inputs.files else "text"
             write_predictions(path, pieces(), model, self._task, column)
 
@@ -219,10 +219,10 @@ class RunRecorder(Callback):
             return
         if job.ledger.task.classes.identities != self._task.classes.identities:
             return
-        if len(inputs.pool) > _MOST_PREDICTED and not job.budget.is_bound_met():
+        if len(inputs.pool) > MOST_PREDICTED and not job.budget.is_bound_met():
             return
-        columns = {name: Mapped(_as_given, own) for name, own in inputs.columns.items()}
-        with _unless_open(path.name), _predicting(trainer) as trained, torch.no_grad():
+        columns = {name: Mapped(as_given, own) for name, own in inputs.columns.items()}
+        with unless_open(path.name), _predicting(trainer) as trained, torch.no_grad():
             model = trained if self._weights else self._zero_shot
 
             def pieces(indices: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
@@ -236,13 +236,13 @@ class RunRecorder(Callback):
                 self._learning.export(path, columns=columns)
 
 
-def _as_given(cell: str) -> Any:
+def as_given(cell: str) -> Any:
     """A text that starts with a minus gets an apostrophe, and a negative number must not."""
     return UserString(cell) if _NEGATIVE.fullmatch(cell) else cell
 
 
 @contextmanager
-def _unless_open(name: str) -> Iterator[None]:
+def unless_open(name: str) -> Iterator[None]:
     """On Windows, a file that is open in Excel can't be replaced, and that is no reason to stop."""
     try:
         yield

@@ -28,10 +28,15 @@ def calibrate(learner: Learner, task: Task, labels: dict[int, Target], fit: Fit)
     held, logits = list(labels), learner.held_out
     if logits is None:
         held, logits = _cross_validated(labels, fit)
+    learner.sharpen(best_factor(task, logits, [labels[i] for i in held], len(labels)))
+
+
+def best_factor(task: Task, logits: Tensor, held_out: list[Target], count: int) -> float:
+    """For the logits of those labels. The higher ``count``, the less it is drawn towards 1."""
     loss = task.objective().loss
-    targets = torch.stack([torch.as_tensor(task.encode(labels[i], Example())) for i in held])
+    targets = torch.stack([torch.as_tensor(task.encode(own, Example())) for own in held_out])
     found = minimize_scalar(lambda factor: float(loss(factor * logits, targets)), bounds=(0.1, 4))
-    learner.sharpen(found.x ** (len(labels) / (len(labels) + _HALF_TRUSTED)))
+    return found.x ** (count / (count + _HALF_TRUSTED))
 
 
 def _cross_validated(labels: dict[int, Target], fit: Fit) -> tuple[list[int], Tensor]:

@@ -16,7 +16,7 @@ from al_lightning.propagation.pseudo_labels import PseudoLabels, draw
 from al_lightning.robust import RobustLoss
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Target, Votes
-from al_lightning.tasks.networks import Standardize, head_of, head_position
+from al_lightning.tasks.networks import Standardize, head_position, scale_logits
 from al_lightning.tasks.objective import Penalty, RoundLabels
 
 _BATCH_SIZE, _FEWEST_STEPS, _FEWEST_EPOCHS = 64, 300, 20
@@ -70,11 +70,9 @@ class Learner(nn.Module):
     def outputs(self, indices: list[int]) -> Tensor:
         return self.network(self._pool[indices])
 
-    @torch.no_grad()
     def sharpen(self, factor: float) -> None:
         """Multiply the logits."""
-        for parameter in head_of(self.network).parameters():
-            parameter.mul_(factor)
+        scale_logits(self.network, factor)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)

@@ -46,6 +46,12 @@ def head_of(layers: nn.Sequential) -> nn.Linear:
     return [layer for layer in layers.modules() if isinstance(layer, nn.Linear)][-1]
 
 
+@torch.no_grad()
+def scale_logits(layers: nn.Sequential, factor: float) -> None:
+    for parameter in head_of(layers).parameters():
+        parameter.mul_(factor)
+
+
 def suited_to(shape: Sequence[int]) -> str:
     """The network for inputs of this shape: frozen features, tiny images or larger ones."""
     return "linear" if len(shape) == 1 else "mlp" if min(shape[1:]) < 16 else "cnn"

@@ -229,7 +229,7 @@ def test_a_round_on_a_large_pool_reads_only_its_candidates(monkeypatch, capsys):
         "cli.recording.LARGE_POOL": 99,
     }.items():
         monkeypatch.setattr(f"al_lightning.{name}", size)
-    monkeypatch.setattr("al_lightning.cli.recording._MOST_PREDICTED", 99)
+    monkeypatch.setattr("al_lightning.cli.recording.MOST_PREDICTED", 99)
     call(f"{EMBEDDINGS} data.path=x.npy")
     assert len(rows_read) < 17_500  # most of them give the features' mean
     fill("out/labels/round-000.csv", lambda row: ("low", "high")[int(row["id"]) % 2])

@@ -13,10 +13,12 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import TensorDataset
 
 from al_lightning import ActiveDataModule, ActiveLearning, ReplayOracle, RobustLoss, selectors
+from al_lightning.cli import finetune_trainer
 from al_lightning.interpolation import relu
 from al_lightning.numerics import graph
 from al_lightning.propagation import propagate
 from al_lightning.selectors.maximin import relu as relu_selector
+from al_lightning.tasks import TASKS
 from tests import stand_ins
 from tests.callbacks import test_dense_targets, test_tasks
 from tests.cli.command import call
@@ -223,3 +225,24 @@ def test_the_command_trains_on_a_file_s_labels_and_asks_for_more(settings, label
         stand_ins.write_text_backbone("encoder")
     call(f"run {settings} data.path=t.csv budget=15 query_size=5 {BRIEFLY}")
     assert len(read(max(Path("out/labels").glob("round-*.csv")))) == 5
+
+
+@pytest.mark.parametrize(
+    ("task", "label"), [("classification", "{}"), ("tagging", "{} O O O O O O")]
+)
+def test_finetuning(task, label, monkeypatch):
+    rows = ["id,text,label"]
+    for n, (text, _) in enumerate(stand_ins.sentences(24)):
+        rows.append(f'{n},"{text}",{label.format("ab"[n % 2]) if n < 20 else ""}')
+    Path("t.csv").write_text("\n".join(rows))
+    data = f"data=csv data.path=t.csv data.backbone={stand_ins.write_text_backbone('encoder')}"
+    call(f"run {data} data.classes=[O,a,b] task={task} budget=20 {BRIEFLY}")
+    trainer = finetune_trainer.Trainer
+    monkeypatch.setattr(
+        finetune_trainer,
+        "Trainer",
+        lambda **own: trainer(**own | {"accelerator": "cpu", "devices": 1}),
+    )
+    monkeypatch.setattr(TASKS[task], "score", lambda *_: 0.5)
+    call(f"finetune out --steps 1 --device {DEVICE}")
+    assert Path("out/models/finetuned-1.pt").exists()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from typing_extensions import override
 
-from al_lightning.tasks.networks import Standardize, head_of
+from al_lightning.tasks.networks import Standardize, scale_logits
 from al_lightning.tasks.objective import Objective
 from al_lightning.tasks.tagging.spans import IGNORED
 
@@ -47,11 +47,9 @@ class TaggingObjective(Objective):
         return nn.Sequential(StandardizeWords(shape), *body, Neighbors(), head)
 
     @override
-    @torch.no_grad()
     def loosen(self, network: nn.Sequential) -> None:
         """It knows its labels by heart. Smaller logits give the same tags, with some doubt."""
-        for parameter in head_of(network).parameters():
-            parameter.mul_(_LOOSENED)
+        scale_logits(network, _LOOSENED)
 
     @staticmethod
     @override
