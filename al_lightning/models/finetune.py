@@ -94,7 +94,7 @@ class Finetuner(nn.Module):
         trained = list(self.backbone_weights().values())
         if lr is None:
             lr = self._method.lr * min(1, math.sqrt(_SMALL / sum(map(torch.numel, trained))))
-        head = {"params": self.network.parameters(), "lr": self._method.head_lr}
+        head: dict[str, Any] = {"params": self.network.parameters(), "lr": self._method.head_lr}
         optimizer = torch.optim.AdamW([{"params": trained}, head], lr, fused=True)
         rise = math.ceil(_WARM_UP * steps)
         return optimizer, LambdaLR(

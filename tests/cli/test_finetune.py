@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from al_lightning import SavedModel
-from al_lightning.cli import finetune
+from al_lightning.cli import finetune, recording
 from al_lightning.job.job import LabelingJob
 from al_lightning.labels.store import STORE_NAME, LabelStore
 from al_lightning.models import learner, onnx_model
@@ -34,6 +34,7 @@ LABELS = {
 @pytest.fixture(autouse=True)
 def _short_frozen_fits(monkeypatch):
     monkeypatch.setattr(learner, "_FEWEST_STEPS", 1)
+    monkeypatch.setattr(recording, "calibrate", lambda *_: None)
 
 
 @pytest.fixture(scope="module")
