@@ -1,7 +1,6 @@
 """``al-lightning finetune``: train a job's backbone, and use it if it is no worse than before."""
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass
@@ -121,9 +120,8 @@ class _Job:
 
 def finetune(settings: dict[str, Any], start: Path, options: argparse.Namespace) -> None:
     """The paths in ``settings`` are from the folder ``start``."""
-    training = Training(
-        options.steps, options.lr, options.batch_size, settings["seed"], sys.stdout.isatty()
-    )
+    has_bar = settings["trainer"]["enable_progress_bar"]
+    training = Training(options.steps, options.lr, options.batch_size, settings["seed"], has_bar)
     with job_messages(), chdir(start):
         data = read_own_data(settings, needs_classes=True)
         # As a run holds it, so that none rewrites the folder meanwhile.
@@ -189,7 +187,7 @@ def _best_model(job: _Job) -> Finetuner | None:
             final.halve()
         if sign * judge.score(final) >= bar:  # it has learnt these, so only a failed fit is below
             model, learnt = final, labels
-            print(f"The figure above is of the first model, which had not seen {judge.name}.")
+            print("The figure above is of the first model, which had not learnt those examples.")
         else:
             print("That fit went wrong, so the first model is used.")
     if task.has_class_chances:

@@ -99,7 +99,9 @@ def test_each_task_learns_and_its_model_is_used(task, texts, monkeypatch, capsys
     )
     judged(monkeypatch, task, 0.5, *[0.25 if task == "regression" else 0.75] * 2)
     call("finetune out --steps 8 --lr 0.003 --batch-size 24")
-    assert "Finetuning gains 0.25" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Finetuning gains 0.25" in printed
+    assert "8/8" in printed
     assert losses[-1] < max(losses[8], 0.01)  # of the second fit. A ridge fit leaves next to none
     assert Path("out/models/earlier-1.pt").read_bytes() == before[Path("out/model.pt")]
     saved = read_model(Path("out/model.pt"))
@@ -162,11 +164,12 @@ def test_the_audit_judges_and_later_rounds_destroy_nothing(texts, monkeypatch, c
     assert "finetuning" not in read_model(Path("out/model.pt"))
     assert Path("out/models/finetuned-1.pt").read_bytes() == first
 
+    frozen = Path("out/model.pt").read_bytes()
     judged(monkeypatch, "classification", 0.5, 0.75, 0.25)
     call("finetune out --steps 1")
     assert "That fit went wrong" in capsys.readouterr().out
     assert read_model(Path("out/model.pt"))["finetuning"]["labels"] == 15
-    assert len([*Path("out/models").iterdir()]) == 4
+    assert {first, frozen} < {path.read_bytes() for path in Path("out/models").iterdir()}
 
 
 def test_labels_that_a_bound_vouches_for_stay(texts, monkeypatch):
