@@ -45,8 +45,8 @@ def _table(ledger: Ledger, rows: list[ShownLabel], with_examples: bool) -> Any:
 
     cells = []
     for id_, score, label, guess in rows:
-        guessed = None if guess is None else ledger.task.spell(guess)
-        cells.append([ledger.ids.index(id_), id_, score, ledger.task.spell(label), guessed])
+        guessed = None if guess is None else ledger.task.format(guess)
+        cells.append([ledger.ids.index(id_), id_, score, ledger.task.format(label), guessed])
         if with_examples:
             text, _, image = ledger.shown(id_, thumbnail=True)
             cells[-1] += [image and wandb.Image(Image.open(io.BytesIO(image))), text]

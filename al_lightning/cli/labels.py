@@ -106,7 +106,7 @@ def _annotator_lines(status: Status) -> Iterator[str]:
 
 
 def _dispute_lines(ledger: Ledger) -> Iterator[str]:
-    disputes, spell = ledger.disputes(), ledger.task.spell
+    disputes, spell = ledger.disputes(), ledger.task.format
     if disputes:
         yield "Disputes, which `labels correct` settles:"
     for id_, value, votes in disputes[:_DISPUTES_SHOWN]:
@@ -197,7 +197,7 @@ def _history(ledger: Ledger, cell: Cell) -> Rows:
 
 def _suspects(ledger: Ledger, _: Cell) -> Rows:
     """The last round's whole ranking, less the labels that someone has corrected already."""
-    records, values, spell = ledger.records, ledger.values(), ledger.task.spell
+    records, values, spell = ledger.records, ledger.values(), ledger.task.format
     if not ledger.task.has_one_class:
         raise ValueError(
             f"Suspects are found only in classification, and this is {ledger.task.name}."
@@ -258,7 +258,7 @@ def _import(options: argparse.Namespace) -> None:
 def _correct(options: argparse.Namespace) -> None:
     """Replace or confirm one label. The earlier one stays in the store's history."""
     with _opened(options, "write") as ledger, ledger.changing():
-        values, spell = ledger.values(), ledger.task.spell
+        values, spell = ledger.values(), ledger.task.format
         id_ = _one_id(
             Names(values),
             options.id,

@@ -88,7 +88,7 @@ def _commit(ledger: Ledger, replies: list[Reply], *, live: bool) -> None:
     try:
         ledger.answer(replies, live=live)
     except LabelStoreError as error:
-        rows = [(reply.id, ledger.task.spell(reply.value), reply.annotator) for reply in replies]
+        rows = [(reply.id, ledger.task.format(reply.value), reply.annotator) for reply in replies]
         width = 3 if any(reply.annotator for reply in replies) else 2
         table = table_bytes(("id", "label", "annotator")[:width], [row[:width] for row in rows])
         text = table.decode("utf-8-sig").replace("\r\n", "\n").rstrip()

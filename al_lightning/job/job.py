@@ -314,7 +314,7 @@ class LabelingJob:
                 ledger.ids.index(record.id),
                 record.id,
                 record.query,
-                None if record.guess is None else task.spell(record.guess),
+                None if record.guess is None else task.format(record.guess),
                 record.confidence,
                 tuple(vote.annotator for vote in votes.get(record.id, ())),
                 *ledger.stored_shown(record.id)[:2],

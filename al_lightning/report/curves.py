@@ -51,7 +51,7 @@ class Measure(NamedTuple):
         is_usual = split in _SPLITS and rest == self.kind
         return f"{_SPLITS[split]} {self.word}" if is_usual else self.metric
 
-    def spell(self, value: float, unit: str = "%") -> str:
+    def format(self, value: float, unit: str = "%") -> str:
         return f"{value:.4g}" if self.is_error else f"{100 * value:.1f}{unit}"
 
 

@@ -78,7 +78,7 @@ class Texts(RowSource, BackboneSource):
                 problem = f"the id {ids[first]!r} is also that of row {rows[first]}"
                 problems[later] = f"{problem}. Give each text its own"
             elif later in labels and labels.setdefault(first, labels[later]) != labels[later]:
-                label = task.spell(labels[later])
+                label = task.format(labels[later])
                 problems[later] = f"{label!r} disagrees with an earlier copy of this row. Keep one"
         if problems:
             raise FileFaults(

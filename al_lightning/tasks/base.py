@@ -205,7 +205,7 @@ class Task(ABC):
         """Read what a person has typed, which may be a skip. Raises ValueError likewise."""
 
     @abstractmethod
-    def spell(self, value: Value) -> str:
+    def format(self, value: Value) -> str:
         """The text that ``read`` turns back into ``value``."""
 
     @abstractmethod
@@ -257,7 +257,7 @@ class Task(ABC):
 
     def describe(self, value: Value, text: str | None) -> str:
         """``value`` for a person who reads about the example with this ``text``."""
-        return self.spell(value)
+        return self.format(value)
 
     def class_counts(self, labels: Sequence[Value]) -> dict[str, int]:
         """How many of the labels use each class."""

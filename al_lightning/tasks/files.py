@@ -84,7 +84,7 @@ class LabelFiles:
     # Cells
 
     def cell(self, value: Value) -> str | float:
-        return self.task.spell(value)
+        return self.task.format(value)
 
     def is_label(self, cell: str) -> bool:
         """Whether a cell looks like an answer, wherever it stands."""

@@ -108,7 +108,7 @@ def listing(ledger: Ledger, name: str, *, search: str, label: str, offset: int) 
             return True
         names = (row.annotator or "" for row in standing[id_])
         text = "\n".join(
-            [id_, ledger.stored_shown(id_).text or "", task.spell(value), *names]
+            [id_, ledger.stored_shown(id_).text or "", task.format(value), *names]
         ).casefold()
         return all(word in text for word in words)
 

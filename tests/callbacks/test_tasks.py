@@ -394,7 +394,7 @@ def test_words_and_spans_land_on_the_first_pieces_of_a_real_tokenizer(bert, form
     padded = [tags + [-100] * (8 - len(tags)) for tags in expected]
     assert sorted(tags for _, tags in model.seen[-4:]) == sorted(padded)
     with Ledger.of_store(tmp_path / "labels.db", "read") as stored:
-        assert {id_: stored.task.spell(v) for id_, v in stored.values().items()} == {
+        assert {id_: stored.task.format(v) for id_, v in stored.values().items()} == {
             str(index): tags for index, tags in enumerate(words)
         }
         last = stored.records.questions[-1]

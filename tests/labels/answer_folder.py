@@ -101,12 +101,12 @@ class Folder:
 
     def labels(self):
         with self.job() as job:
-            return {id_: job.task.spell(value) for id_, value in job.values().items()}
+            return {id_: job.task.format(value) for id_, value in job.values().items()}
 
     def rows(self, id_=None):
         with self.job() as job:
             rows = [row for row in job.records.answers if id_ in (None, row.id)]
-            return [(job.task.spell(row.value), row.annotator, row.kind) for row in rows]
+            return [(job.task.format(row.value), row.annotator, row.kind) for row in rows]
 
     def pending(self):
         with self.job() as job:

@@ -144,7 +144,7 @@ class World:
             exchange(LabelingJob.of_ledger(job), oracle)
             self.shown += [(query, id_, self.rows[id_]) for id_ in new]
             labels = {
-                self.rows[i]: job.task.spell(v) for i, v in job.values().items() if i in job.ids
+                self.rows[i]: job.task.format(v) for i, v in job.values().items() if i in job.ids
             }
         present = {*self.rows.values()}
         assert labels == {text: self.names[c] for text, c in self.given.items() if text in present}

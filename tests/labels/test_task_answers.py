@@ -200,7 +200,7 @@ def test_a_guess_that_is_accepted_in_label_studio_comes_back_as_it_is(task, clas
     assert folder.run() == []
     with folder.job() as job:
         assert job.values() == {"d": guess}
-        assert read("labels/round-001.csv")[0]["guess"].lstrip("'") == job.task.spell(guess)
+        assert read("labels/round-001.csv")[0]["guess"].lstrip("'") == job.task.format(guess)
 
 
 def test_the_query_s_conll_file():

@@ -52,7 +52,7 @@ def _ranking():
         def read(self, cell):
             return self.value(self.classes.find(name) for name in cell.split(">"))
 
-        def spell(self, value):
+        def format(self, value):
             return " > ".join(self.classes.names[number] for number in self.target(value))
 
         def target(self, value):

@@ -32,7 +32,7 @@ STREET = Segmentation.of(["road", "sky", "car"]).with_settings(ignore=255)
 )
 def test_typed_sets(cell, value):
     assert TOPICS.read(cell) == value
-    assert TOPICS.read(TOPICS.spell(value)) == value
+    assert TOPICS.read(TOPICS.format(value)) == value
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_masks_in_every_kind_of_png(mode, tmp_path):
     (image if mode == "I;16" else image.convert(mode)).save(tmp_path / "mask.png")
     value = json.loads(json.dumps(STREET.parse(tmp_path / "mask.png")))
     assert STREET.mask(value).tolist() == pixels.tolist()
-    assert STREET.spell(value) == "2×3 mask: road, sky, car"
+    assert STREET.format(value) == "2×3 mask: road, sky, car"
 
 
 @pytest.mark.parametrize("pixels", [[[0, 1], [1, 0]], [[0, -100], [0, 0]], [[1, -100], [0, 0]]])
@@ -165,7 +165,7 @@ def test_merging_classes_rewrites_no_answer():
     def merged(task, name, into):
         return task.with_classes(task.classes.after([task.classes.merging(name, into=into)]))
 
-    assert merged(TOPICS, "cat", "dog").spell([0, 1, 3]) == "dog|none"
+    assert merged(TOPICS, "cat", "dog").format([0, 1, 3]) == "dog|none"
     mask = STREET.parse([[0, 1], [2, 255]])
     assert merged(STREET, "road", "car").mask(mask).tolist() == [[1, 0], [1, 255]]
 

@@ -182,7 +182,7 @@ def test_the_first_classes_are_made_on_the_page(visit):
 
 def spelt(page, server):
     job = saved(page, server)
-    return [job.task.spell(value) for value in job.values().values()]
+    return [job.task.format(value) for value in job.values().values()]
 
 
 def test_several_classes_are_toggled_and_none_is_an_answer(visit):

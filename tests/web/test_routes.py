@@ -337,7 +337,7 @@ def test_each_task_takes_its_own_values_alone(serve, task, classes, good, spelt,
     result = server.person().sync(*(reply("e0", value) for value in bad), reply("e1", good))
     assert (len(result["refused"]), result["labeled"], result["skipped"]) == (len(bad), 1, 0)
     job = stored(server.path)
-    assert {id_: job.task.spell(value) for id_, value in job.values().items()} == {"e1": spelt}
+    assert {id_: job.task.format(value) for id_, value in job.values().items()} == {"e1": spelt}
 
 
 def test_a_class_of_spans_is_changed_with_all_its_tags(serve):
@@ -354,5 +354,5 @@ def test_a_class_of_spans_is_changed_with_all_its_tags(serve):
         ("day", 0),
     ]
     job = stored(server.path)
-    assert job.task.spell(job.values()["e0"]) == "B-place B-place I-place"
+    assert job.task.format(job.values()["e0"]) == "B-place B-place I-place"
     assert server.listed("revisit") == ["e0"]

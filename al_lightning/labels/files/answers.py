@@ -243,7 +243,7 @@ class AnswerReader:
             if not annotation.is_cancelled and (rival := rivals & annotation.given.keys()):
                 unread.setdefault(min(rival), []).append(annotation.id)
             elif annotation.is_cancelled or given or (control.may_be_empty and not is_foreign):
-                count, skip = count + 1, self._task.spell(None)
+                count, skip = count + 1, self._task.format(None)
                 place, name = annotation.place, annotation.annotator
                 entry = Entry(annotation.id, skip, source, place, name, annotation, annotation.text)
                 self._add(entry, find, None if annotation.is_cancelled else partial(read, given))

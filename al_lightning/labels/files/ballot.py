@@ -92,7 +92,7 @@ class Ballot:
         self.faults: list[str] = []
         self.remarks: list[str] = []
         self.imports: list[ImportRecord] = []
-        self._spell, self._correct = ledger.task.spell, correct
+        self._spell, self._correct = ledger.task.format, correct
         self._current = ledger.task.current(ledger.values().get(id_))
         self._rows: list[AnswerRecord] = now(ledger.records.standing.get(id_, ()))
         self._corrections = [row.value for row in self._rows if row.kind == CORRECTION]

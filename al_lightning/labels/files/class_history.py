@@ -54,7 +54,7 @@ class ClassHistory:
         faults = []
         for task in reversed(self._lists.values()):
             try:
-                return task.spell(task.fitted(task.parse(label), example))
+                return task.format(task.fitted(task.parse(label), example))
             except ValueError as fault:
                 faults.append(fault)
         raise faults[0]
@@ -85,7 +85,7 @@ class ClassHistory:
         if not values:
             return self._task.read(cell)
         if any(value != values[0] for value in values):
-            old, new = (self._task.spell(value) for value in (values[0], values[-1]))
+            old, new = (self._task.format(value) for value in (values[0], values[-1]))
             raise ValueError(
                 f"{cell!r} meant {old!r} when this query was written, and has meant {new!r} since "
                 "the classes were changed. Type the class's name or, if this is one, move the row "

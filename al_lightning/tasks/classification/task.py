@@ -70,7 +70,7 @@ class Classification(Task):
         return value
 
     @override
-    def spell(self, value: int | None) -> str:
+    def format(self, value: int | None) -> str:
         return self.skip_word if value is None else self.classes.names[self.target(value)]
 
     @override
@@ -237,7 +237,7 @@ class Classification(Task):
 
     @override
     def named(self, value: int) -> str:
-        return self.spell(value)
+        return self.format(value)
 
     @override
     def objective(self, loss: nn.Module | None = None) -> Objective:

@@ -68,7 +68,7 @@ class MultiLabel(Task):
         return None if is_skip else self._read_names(cell)
 
     @override
-    def spell(self, value: list[int] | None) -> str:
+    def format(self, value: list[int] | None) -> str:
         if value is None:
             return self.skip_word
         return "|".join(self.named(value)) or self.none_word

@@ -60,7 +60,7 @@ class Regression(Task):
         return None if loose(cell) in SKIP_WORDS else self._read_numbers(cell)
 
     @override
-    def spell(self, value: list[float] | None) -> str:
+    def format(self, value: list[float] | None) -> str:
         return self.skip_word if value is None else "|".join(map(repr, value))
 
     @override

@@ -93,7 +93,7 @@ class Segmentation(Task):
         return None if loose(cell) in SKIP_WORDS else self.parse(cell)
 
     @override
-    def spell(self, value: dict[str, Any] | None) -> str:
+    def format(self, value: dict[str, Any] | None) -> str:
         """Only a summary, since no cell can hold a mask."""
         if value is None:
             return self.skip_word

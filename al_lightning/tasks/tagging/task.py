@@ -82,7 +82,7 @@ class Tagging(Task):
         return None if is_skip else self._read_tags(cell)
 
     @override
-    def spell(self, value: Tags | None) -> str:
+    def format(self, value: Tags | None) -> str:
         if value is None:
             return self.skip_word
         return (" " if self._splits_at_spaces else "|").join(self.named(value))
@@ -146,7 +146,7 @@ class Tagging(Task):
         """The spans that its tags mark."""
         words = (text or "").split()
         if value is None or len(words) < len(value):
-            return self.spell(value)
+            return self.format(value)
         spans = (f"{type_}: {' '.join(words[at:end])}" for at, end, type_ in self.spans(value))
         return "; ".join(spans) or "no spans"
 
