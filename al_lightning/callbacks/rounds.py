@@ -125,6 +125,7 @@ class Rounds:
             following, is_waiting = self._client.next_round(self._targets, self._round_started)
         if following is None:
             self._trainer.should_stop = True
+            self._publish(history(self._data.al_link.snapshot(), self._targets.round))
         else:
             self._schedule(following, internals.position(self._trainer).epochs)
         return following is None and not is_waiting

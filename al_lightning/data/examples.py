@@ -28,7 +28,7 @@ from al_lightning.features.batches import (
     leaves,
     target_keys,
 )
-from al_lightning.labels.ids import Ids, as_content, content_hash, hashes, probes
+from al_lightning.labels.ids import Ids, are_continuous, as_content, content_hash, hashes, probes
 from al_lightning.labels.ledger import Vote
 from al_lightning.labels.records import Shown
 from al_lightning.oracles import Oracle
@@ -36,6 +36,7 @@ from al_lightning.tasks import Task
 from al_lightning.tasks.arrays import plain, shape_of
 from al_lightning.tasks.base import Example, ModelFacts, Target
 
+_PROBED = 500  # examples, and numbers in each, that show whether inputs are continuous
 _MOST_NUMBERS = 2**28  # in a copy of all inputs
 
 
@@ -200,7 +201,10 @@ class Examples:
         if self._texts is not None or self._files is not None:
             return hashes(map(self._shown_content, indices)), True
         with isolate_rng(include_cuda=False):
-            return hashes(_input_content(self.query_view[i], self.key) for i in indices), False
+            some = self.small_inputs(np.unique(probes(self.ids.size, _PROBED)), _PROBED)
+            continuous = some is not None and are_continuous(some.cpu().double().numpy())
+            examples = map(self.query_view.__getitem__, indices)
+            return hashes(_input_content(each, self.key, continuous) for each in examples), False
 
     def _shown_content(self, index: int) -> bytes | None:
         text = b"" if self._texts is None else str(self._texts[index]).encode(errors="replace")
@@ -330,7 +334,7 @@ def _only_array(example: Any, key: TargetKey) -> Tensor | None:
     return values.detach() if is_real and values.layout == torch.strided else None
 
 
-def _input_content(example: Any, key: TargetKey) -> bytes | None:
+def _input_content(example: Any, key: TargetKey, continuous: bool) -> bytes | None:
     """None unless every input is plain data, and they tell the example from others."""
     parts, is_telling = [], False
     for _, part in leaves(tuple(inputs(example, key))):
@@ -339,7 +343,8 @@ def _input_content(example: Any, key: TargetKey) -> bytes | None:
         if (values := np.asarray(part)).dtype.kind not in "biufU":
             return None
         parts.append(repr(values.shape).encode() + values.tobytes())
-        is_telling = is_telling or values.dtype.kind == "U" or as_content(values) is not None
+        is_text = values.dtype.kind == "U"
+        is_telling |= is_text or as_content(values, are_continuous=continuous) is not None
     return b"".join(parts) if is_telling else None
 
 

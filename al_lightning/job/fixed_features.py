@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from al_lightning.features.embedding import Embedding, joined
 from al_lightning.features.stored import ArrayRows, StoredRows, as_features
 from al_lightning.job.pool_view import in_parts
-from al_lightning.labels.ids import as_content, content_hash, hashes, probes
+from al_lightning.labels.ids import are_continuous, as_content, content_hash, hashes, probes
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.records import Shown
 from al_lightning.models.calibration import calibrate
@@ -21,7 +22,7 @@ from al_lightning.models.learner import Learner
 from al_lightning.tasks import Task
 from al_lightning.tasks.base import Example, Target
 
-_AT_ONCE, _CHECKSUM_COLUMNS = 16_384, 32
+_AT_ONCE, _CHECKSUM_COLUMNS, _PROBED = 16_384, 32, 500
 
 
 class FixedFeatures:
@@ -84,8 +85,10 @@ class FixedFeatures:
         sums = np.concatenate([part @ factors[::step] for part in parts])
         _, inverse, counts = np.unique(sums, return_inverse=True, return_counts=True)
         found = np.zeros(size, np.uint64)
+        some = self.rows[sorted({*probes(size, _PROBED)})].numpy()
+        content = partial(as_content, are_continuous=are_continuous(some))
         for part in in_parts(np.flatnonzero(counts[inverse] > 1)):
-            found[part] = hashes(map(as_content, self.rows[part].numpy()))
+            found[part] = hashes(map(content, self.rows[part].numpy()))
         return found, False
 
     # As a model

@@ -373,6 +373,10 @@ class LabelingJob:
         self.update_bound(expected)
         if not questions and plan.max_error is None:
             ledger.set_metadata(exhausted_at=len(ledger.records.answers))
+        elif not questions and (rounds := ledger.records.rounds) and self.budget.is_bound_met():
+            last = rounds[max(rounds)]  # its last labels have drawn no check, so no round follows
+            metrics: Any = last.metrics | {"error_bound": self.budget.error_bound()}
+            ledger.add(rounds=[last._replace(metrics=metrics)])
         return len(questions)
 
     def update_bound(self, expected: int | None = None) -> None:

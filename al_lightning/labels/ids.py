@@ -128,8 +128,18 @@ def hashes(contents: Iterable[str | bytes | None]) -> "np.ndarray":
     return np.fromiter((0 if c is None else int(content_hash(c), 16) for c in contents), np.uint64)
 
 
-def as_content(values: Any) -> bytes | None:
+def as_content(values: Any, *, are_continuous: bool) -> bytes | None:
     """An array's bytes, unless it is so plain that different examples may well share it."""
     import numpy as np
 
-    return values.tobytes() if len(np.unique(values)) >= _TELLING else None
+    is_telling = (are_continuous and values.any()) or len(np.unique(values)) >= _TELLING
+    return values.tobytes() if is_telling else None
+
+
+def are_continuous(rows: Any) -> bool:
+    """Whether different rows nearly always differ in some one column, so that none meet by luck."""
+    import numpy as np
+
+    distinct = np.sort(np.unique(rows, axis=0), axis=0)
+    changes = (distinct[1:] != distinct[:-1]).sum(axis=0)
+    return len(distinct) > _TELLING and bool(changes.max() >= 0.95 * (len(distinct) - 1))

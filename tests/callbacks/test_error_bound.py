@@ -63,7 +63,6 @@ def test_files_and_restarts_with_a_prior():
 
 def test_copies_among_the_inputs_are_asked_once():
     x, y = blobs(90).tensors
-    x = torch.cat([x, torch.randn(90, 5)], dim=1)
     data = {"train": TensorDataset(x.repeat(4, 1), y.repeat(4)), "oracle": (oracle := Oracle())}
     done = run(data=data, query_size=30).fit()
     assert len({index % 90 for index in oracle.asked}) == len(oracle.asked)

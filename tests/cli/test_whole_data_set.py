@@ -6,6 +6,7 @@ import pytest
 
 from al_lightning.cli import learners
 from al_lightning.cli.run import for_each_job
+from al_lightning.models.learner import Learner
 from al_lightning.sources import Texts
 from al_lightning.tasks import TASKS
 from tests.cli.command import call
@@ -43,7 +44,7 @@ def test_a_machine_s_labels_are_mended_until_the_bound_is_met(task, capsys):
 
 def test_a_cap_reports_its_bound_and_rounds_train_by_their_labels(monkeypatch, capsys):
     steps = []
-    monkeypatch.setattr(learners, "round_steps", lambda labels, _: labels // 4)
+    monkeypatch.setattr(Learner, "round_steps", lambda _, labels, batch_size=1: labels // 4)
     monkeypatch.setattr(
         learners.LearnerModule,
         "on_round_end",

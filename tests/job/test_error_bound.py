@@ -196,6 +196,14 @@ def test_copies_are_asked_once_and_counted_each():
     assert task.errors(job) <= 50
 
 
+def test_rows_that_meet_by_luck_are_no_copies():
+    generator = np.random.default_rng(0)
+    continuous, categories = generator.normal(size=(50, 2)), generator.integers(5, size=(50, 3)) / 7
+    for rows, groups in ((continuous, 50), (categories, 100)):
+        job = LabelingJob(np.tile(rows, (2, 1)), classes=CLASSES, store=":memory:")
+        assert len(set(job.bound.copies.leader)) == groups
+
+
 def test_copies_that_are_added_later_are_not_covered_by_old_checks():
     task, rows = Task(), np.append(np.arange(SIZE), np.arange(300))
     task.finish(job := task.job(store="labels.db", ids=range(SIZE)))
