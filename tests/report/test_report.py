@@ -96,14 +96,14 @@ def test_figures_are_shown_and_text_stays_text(sweep):
 
 
 def test_a_real_run_s_thumbnails_are_drawn():
-    call("run budget=30 query_size=15 trainer.max_steps=10 output_dir=out")
+    call("run budget=90 query_size=45 data.noise_rate=0.2 trainer.max_steps=10 output_dir=out")
     call("report out -o report.html")
     page = in_browser()
     curves, *thumbnails = page["images"]
     assert curves > 400
     assert page["suspects"] > 0
-    assert thumbnails == [8] * (30 + page["suspects"])
-    assert sum(map(int, page["counts"])) == 30
+    assert thumbnails == [8] * (90 + page["suspects"])
+    assert sum(map(int, page["counts"])) == 90
 
 
 @pytest.mark.parametrize("named", [True, False])
