@@ -23,6 +23,7 @@ from al_lightning.cli.predict import write_predictions
 from al_lightning.cli.recording import MOST_PREDICTED, as_given, unless_open
 from al_lightning.cli.settings import has_machine_labels
 from al_lightning.job.job import LabelingJob
+from al_lightning.job.pool_view import in_parts
 from al_lightning.labels.ids import Ids
 from al_lightning.labels.ledger import Ledger
 from al_lightning.labels.store import STORE_NAME, LabelStore
@@ -227,7 +228,7 @@ def _write_labels(job: _Job, model: Finetuner) -> None:
         print(f"For predictions: al-lightning predict {run} {source} -o FILE")
         return
     rest = np.setdiff1d(ledger.pool, list(ledger.labels()))
-    parts = [rest[start : start + PIECE] for start in range(0, len(rest), PIECE)]
+    parts = list(in_parts(rest, PIECE))
     found = [
         (part, model.outputs([examples[index] for index in part]))
         for part in tqdm(parts, "Labelling the pool", leave=False, disable=None)

@@ -27,6 +27,7 @@ from al_lightning.cli.predict import write_predictions
 from al_lightning.features.embedder import evaluating
 from al_lightning.job.candidates import LARGE_POOL
 from al_lightning.job.job import LabelingJob
+from al_lightning.job.pool_view import in_parts
 from al_lightning.models.calibration import calibrate
 from al_lightning.models.learner import Learner
 from al_lightning.models.saved_model import save_model
@@ -226,8 +227,7 @@ class RunRecorder(Callback):
             model = trained if self._weights else self._zero_shot
 
             def pieces(indices: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-                for start in range(0, len(indices), _AT_ONCE):
-                    part = indices[start : start + _AT_ONCE]
+                for part in in_parts(indices, _AT_ONCE):
                     yield part, outputs_of(cast(Any, model), inputs.pool[part.tolist()])
 
             if inputs.prior is None and job.plan.max_error is None:

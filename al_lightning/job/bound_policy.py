@@ -5,7 +5,6 @@ expects among the rest are few enough, it fixes the model's labels, surest first
 """
 
 import math
-from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,9 @@ from scipy.special import expit, gammaincinv, logit
 
 from al_lightning.job.budget import Budget
 from al_lightning.job.error_bound import Coverage, ErrorBound, check_rate
-from al_lightning.job.labeler import Piece
+from al_lightning.job.labeler import Predict
 from al_lightning.job.plan import Plan, derive_seed
 from al_lightning.labels.records import TRAIN, Lot
-
-Predict = Callable[[np.ndarray], Iterable[Piece]]
 
 _TOLERANCES = np.unique(np.geomspace(1, 200, 24).round()) - 1
 _QUANTILES = (np.arange(9) + 0.5) / 9

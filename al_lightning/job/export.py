@@ -9,8 +9,8 @@ import numpy as np
 
 from al_lightning._files import write_whole
 from al_lightning.formats.tables import table_bytes
-from al_lightning.job.bound_policy import Predict
 from al_lightning.job.error_bound import ErrorBound
+from al_lightning.job.labeler import Predict
 from al_lightning.labels.ledger import Ledger
 from al_lightning.tasks.base import Value
 
@@ -36,8 +36,10 @@ def write_dataset(
             )
     found = dict(_settled(ledger, bound))
     for part, outputs in predict(np.setdiff1d(ledger.pool, list(found))):
-        values, confidences = ledger.task.decide(outputs)
-        found |= zip(part.tolist(), zip(values, [MODEL] * len(part), confidences), strict=True)  # noqa: B905
+        for index, value, confidence in zip(
+            part.tolist(), *ledger.task.decide(outputs), strict=True
+        ):
+            found[index] = value, MODEL, confidence
 
     def rows() -> Iterator[tuple[Any, ...]]:
         pool = set(ledger.pool)

@@ -30,10 +30,9 @@ from al_lightning.tasks import TASKS, Task
 from al_lightning.tasks.base import Example, Target
 
 if TYPE_CHECKING:
-    from al_lightning.job.bound_policy import Predict
     from al_lightning.job.error_bound import ErrorBound
     from al_lightning.job.fixed_features import FixedFeatures
-    from al_lightning.job.labeler import Labeler, Piece
+    from al_lightning.job.labeler import Labeler, Piece, Predict
     from al_lightning.job.pool_view import Model, PoolView
     from al_lightning.job.relabel import CanAskAgain
     from al_lightning.propagation.pseudo_labels import PseudoLabels

@@ -1,6 +1,6 @@
 """What labels the examples that nobody does: the model or, with a prior, both together."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from al_lightning.tasks.base import Target
 _SAMPLE = 16_384  # examples from which the prior is distilled
 _CERTAIN = 20.0  # the logit of an answer
 Piece = tuple[np.ndarray, Any]  # ascending indices, and what `Task.decide` takes for them
+Predict = Callable[[np.ndarray], Iterable[Piece]]
 
 
 class Labeler:

@@ -45,8 +45,8 @@ class Model(Protocol):
     def forget(self) -> None: ...
 
 
-def in_parts(indices: np.ndarray) -> Iterator[np.ndarray]:
-    return (indices[start : start + _AT_ONCE] for start in range(0, len(indices), _AT_ONCE))
+def in_parts(indices: np.ndarray, size: int = _AT_ONCE) -> Iterator[np.ndarray]:
+    return (indices[start : start + size] for start in range(0, len(indices), size))
 
 
 def scanned(model: Model, indices: np.ndarray) -> Iterator[Embedding]:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from al_lightning.tasks import Task
+from al_lightning.tasks import TASKS, Task
 
-PRIOR_TASKS = "classification", "multilabel"
+PRIOR_TASKS = tuple(name for name, task in TASKS.items() if task.has_class_chances)
 _LEAST_CONFIDENCE = 0.01  # so that the label stays the likeliest class
 
 
