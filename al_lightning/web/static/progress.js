@@ -39,7 +39,7 @@ export class ProgressView {
     const progress = await request("progress").catch(() => null); // the banner tells of a fault
     const { job } = this.#connection;
     const width = this.element.clientWidth;
-    const state = JSON.stringify([progress, job.classes, job.skipped, job.spent, job.budget, job.error_bound, job.to_go, width]);
+    const state = JSON.stringify([progress, job.classes, job.skipped, job.spent, job.budget, job.latest, job.error_bound, job.to_go, width]);
     if (!progress || state === this.#drawn) return;
     this.#drawn = state;
     const plot = h("div.plot");
